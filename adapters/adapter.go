@@ -1,0 +1,94 @@
+// Package adapters is the contract between the autoscaler and a batch scheduler, with the plumbing
+// that schedulers share. An adapter knows jobs, and nothing of tasks. Each has a folder of its own,
+// and passes the suite in adaptertest.
+package adapters
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Adapter submits, lists and cancels jobs. Its methods may be called at the same time.
+type Adapter interface {
+	// Discover describes a partition, or the default one if the name is empty.
+	Discover(ctx context.Context, partition string) (Partition, error)
+	// Submit returns the new job's id. After an error other than ErrRejected or ErrLimit the job
+	// may exist all the same, and List will find it by name.
+	Submit(ctx context.Context, request Request) (id string, err error)
+	// List returns the status of each job, by name, in one call to the scheduler. Jobs that it has
+	// forgotten are left out. An error says nothing about any job.
+	List(ctx context.Context, jobs []Job) (map[string]Status, error)
+	// Cancel ends jobs that have an id. Cancelling one twice, or one that has ended, is harmless.
+	Cancel(ctx context.Context, jobs []Job) error
+	// Grant is called inside a job, and says what the job was given.
+	Grant(ctx context.Context) Grant
+	// PollInterval is how often List may be called when there is no reason to hurry.
+	PollInterval() time.Duration
+}
+
+// What a failed call means, as far as the adapter can tell.
+var (
+	// ErrRejected means that the request is wrong, and that repeating it cannot help.
+	ErrRejected = errors.New("the scheduler rejected the job")
+	// ErrLimit means that the user has as many jobs as the site allows.
+	ErrLimit = errors.New("the scheduler takes no more jobs for now")
+	// ErrNoCluster means that the scheduler's commands are installed, but no cluster is set up.
+	ErrNoCluster = errors.New("no cluster is configured")
+)
+
+// Partition is a set of nodes that jobs can be sent to.
+type Partition struct {
+	Name string
+	// CPUs and Memory are those of its most common node.
+	CPUs   int
+	Memory int64
+	// TimeLimit is zero if there is none.
+	TimeLimit time.Duration
+}
+
+// Request is a job to submit: one process on one node.
+type Request struct {
+	Name               string // unique
+	Argv               []string
+	Log                string // the file that takes its stdout and stderr
+	Partition, Account string
+	CPUs               int
+	// Memory is zero for the site's default, or else for all of a WholeNode.
+	Memory    int64
+	WholeNode bool
+	Walltime  time.Duration
+}
+
+// Job identifies one of our jobs. Its ID is empty if the submission was never confirmed.
+type Job struct{ Name, ID string }
+
+// State is where a job stands.
+type State uint8
+
+// The states. A job holds or may yet hold a node until it has Ended or been Preempted.
+const (
+	Unknown State = iota // the scheduler used a word that we do not know
+	Pending
+	Running
+	Ending    // its processes are being killed
+	Ended     // for any reason but the next
+	Preempted // ended by the scheduler's own decision: priority or time limit
+)
+
+// Over reports whether the job has released its node.
+func (s State) Over() bool { return s == Ended || s == Preempted }
+
+// Status is what the scheduler says about a job.
+type Status struct {
+	ID    string
+	State State
+	// Detail is the scheduler's own words: why the job is pending, or how it ended.
+	Detail string
+}
+
+// Grant is what a job was given. Zero fields are not known.
+type Grant struct {
+	CPUs int
+	End  time.Time
+}

@@ -1,0 +1,152 @@
+// Package local runs jobs as processes on this machine. It keeps no list of them: each carries its
+// name in its environment, so a new server finds the jobs of the last one.
+package local
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"scaler/adapters"
+)
+
+// marker is inherited by all of a job's processes.
+const marker = "SCALER_JOB="
+
+// Adapter is the local adapter. Its zero value is ready for use.
+type Adapter struct {
+	mu        sync.Mutex
+	cancelled map[string]time.Time
+}
+
+// killWait is how long a cancelled job has before a second Cancel kills it outright.
+const killWait = 12 * time.Second
+
+// PollInterval implements adapters.Adapter.
+func (*Adapter) PollInterval() time.Duration { return 500 * time.Millisecond }
+
+// Discover implements adapters.Adapter. It counts the cores that this process may use.
+func (*Adapter) Discover(context.Context, string) (adapters.Partition, error) {
+	return adapters.Partition{Name: "local", CPUs: runtime.NumCPU()}, nil
+}
+
+// Grant implements adapters.Adapter. Nothing confines a local job.
+func (*Adapter) Grant(context.Context) adapters.Grant { return adapters.Grant{} }
+
+// Submit implements adapters.Adapter. The job gets a session of its own, to outlive the caller.
+func (*Adapter) Submit(_ context.Context, request adapters.Request) (string, error) {
+	log, err := os.OpenFile(request.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return "", errors.Join(adapters.ErrRejected, err)
+	}
+	defer log.Close()
+	cmd := exec.Command(request.Argv[0], request.Argv[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
+	cmd.Env = append(os.Environ(), marker+request.Name)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return "", errors.Join(adapters.ErrRejected, err)
+	}
+	go func() { _ = cmd.Wait() }() // only to reap it
+	return strconv.Itoa(cmd.Process.Pid), nil
+}
+
+// List implements adapters.Adapter. As a scheduler would, it kills what an ended job left behind.
+func (a *Adapter) List(_ context.Context, jobs []adapters.Job) (map[string]adapters.Status, error) {
+	statuses := map[string]adapters.Status{}
+	members := sync.OnceValues(membersByJob)
+	for _, job := range jobs {
+		if _, alive := leader(job); alive {
+			statuses[job.Name] = adapters.Status{ID: job.ID, State: adapters.Running, Detail: "running"}
+			continue
+		}
+		byJob, err := members()
+		if err != nil {
+			return nil, err
+		}
+		switch left := byJob[job.Name]; {
+		case job.ID == "" && len(left) == 0:
+		case job.ID == "":
+			statuses[job.Name] = adapters.Status{ID: strconv.Itoa(left[0].PID), State: adapters.Running, Detail: "running"}
+		default:
+			for _, process := range left {
+				_ = syscall.Kill(process.PID, syscall.SIGKILL) // it may have gone by itself
+			}
+			statuses[job.Name] = adapters.Status{ID: job.ID, State: adapters.Ended, Detail: "exited"}
+			a.mu.Lock()
+			delete(a.cancelled, job.Name)
+			a.mu.Unlock()
+		}
+	}
+	return statuses, nil
+}
+
+// Cancel implements adapters.Adapter.
+func (a *Adapter) Cancel(_ context.Context, jobs []adapters.Job) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.cancelled == nil {
+		a.cancelled = map[string]time.Time{}
+	}
+	for _, job := range jobs {
+		pid, alive := leader(job)
+		switch since, again := a.cancelled[job.Name]; { // a signal fails only if the process has just gone
+		case alive && !again:
+			a.cancelled[job.Name] = time.Now()
+			_ = syscall.Kill(pid, syscall.SIGTERM)
+			_ = syscall.Kill(pid, syscall.SIGCONT)
+		case alive && time.Since(since) > killWait:
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+	return nil
+}
+
+// leader returns the job's first process, and whether that still runs under its id.
+func leader(job adapters.Job) (pid int, alive bool) {
+	pid, _ = strconv.Atoi(job.ID) // no process has the id 0
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return pid, false
+	}
+	for range 10 {
+		if stat, err := proc.Stat(); err != nil || stat.State == "Z" || stat.Session != pid {
+			break
+		}
+		if environ, err := proc.Environ(); err != nil || len(environ) > 0 {
+			return pid, slices.Contains(environ, marker+job.Name)
+		}
+		time.Sleep(5 * time.Millisecond) // the environment reads as empty during an exec or an exit
+	}
+	return pid, false
+}
+
+// membersByJob returns the processes of each job, oldest first.
+func membersByJob() (map[string][]procfs.ProcStat, error) {
+	all, err := procfs.AllProcs()
+	members := map[string][]procfs.ProcStat{}
+	for _, proc := range all {
+		environ, _ := proc.Environ() // other users' cannot be read
+		for _, entry := range environ {
+			if name, ok := strings.CutPrefix(entry, marker); ok {
+				if stat, err := proc.Stat(); err == nil {
+					members[name] = append(members[name], stat)
+				}
+			}
+		}
+	}
+	for _, list := range members {
+		slices.SortStableFunc(list, func(a, b procfs.ProcStat) int { return int(a.Starttime) - int(b.Starttime) })
+	}
+	return members, err
+}

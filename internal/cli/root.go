@@ -1,0 +1,149 @@
+// Package cli is the scaler command. Results go to stdout, and everything else to stderr.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"scaler/configs"
+	"scaler/internal/server"
+	"scaler/internal/shell"
+	"scaler/internal/statedir"
+	"scaler/queue/client"
+	"scaler/queue/ledger"
+	"scaler/queue/wire"
+)
+
+// errTasksFailed is exit status 1. What failed has been shown by then.
+var errTasksFailed = errors.New("some tasks failed or were cancelled")
+
+// app is what every command has.
+type app struct {
+	configs.Settings
+	// dirFlag repeats the user's --dir in the commands that we suggest.
+	dirFlag string
+	console *console
+}
+
+// Main runs the command line, and returns the exit status. It must be called from the main goroutine.
+func Main(args []string) int {
+	a := &app{console: newConsole(os.Stdout, os.Stderr)}
+	root := a.root()
+	root.SetArgs(args)
+	err := root.ExecuteContext(context.Background())
+	if flushErr := a.console.flush(); err == nil {
+		err = flushErr
+	}
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errTasksFailed):
+		return 1
+	}
+	a.console.tell("scaler: %v", err)
+	return 2
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "scaler",
+		Short: "Run sweeps of commands on pilot jobs that grow and shrink with the work",
+		Example: `  scaler run --array 1-1000 -- ./sim {i}
+  scaler up --max-nodes 20
+  scaler submit --csv params.csv --cpus 8 --name tardis -- ./model --alpha {alpha}
+  scaler wait tardis`,
+		Version: version(), SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if a.Settings, err = configs.Load(cmd.Flags()); cmd.Flags().Changed("dir") {
+				a.dirFlag = " --dir " + shell.Quote(a.Dir)
+			}
+			return err
+		},
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	configs.AddCommonFlags(root.PersistentFlags())
+	cobra.EnableCommandSorting = false
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
+		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand()}},
+		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
+		{"Server and pilots:", []*cobra.Command{a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID, cmd.Flags().SortFlags = group.title, false
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  scaler version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) {
+			a.console.printf("scaler %s (state format %d, protocol %d, %s)\n", version(), ledger.Format, wire.Protocol, runtime.Version())
+		},
+	})
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "development"
+}
+
+func (a *app) dir() statedir.Dir { return statedir.Dir(a.Dir) }
+
+func (a *app) logger() hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Level: a.LogLevel, Output: os.Stderr})
+}
+
+func (a *app) connector() server.Connector {
+	return server.Connector{Dir: a.dir(), LogLevel: a.LogLevel, Tell: a.console.tell}
+}
+
+// with runs use on a connection to a server that meets the intent, saying so if it had to start one.
+func (a *app) with(ctx context.Context, connector server.Connector, intent server.Intent, use func(*server.Connection) error) error {
+	connection, err := connector.Connect(ctx, intent)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	if welcome := connection.Welcome; welcome.Note != "" {
+		a.console.tell("Note: %s.", welcome.Note)
+	} else if welcome.Started && !welcome.Server.Down && intent.Purpose != server.Up {
+		a.console.tell("Started a server: %s.", welcome.Setup)
+	}
+	return cmp.Or(use(connection), a.console.flush())
+}
+
+// ask makes one request for a purpose.
+func ask[Request, Reply any](ctx context.Context, a *app, purpose server.Purpose, method wire.Method[Request, Reply], request Request) (reply Reply, err error) {
+	err = a.with(ctx, a.connector(), server.Intent{Purpose: purpose}, func(c *server.Connection) (err error) {
+		reply, err = client.Call(ctx, c.Client, method, request)
+		return err
+	})
+	return reply, err
+}
+
+// needs is cobra's check that a command has from least to most arguments, in words that say what they are.
+func needs(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"time"
+
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+// Scripts rely on these names: fields may be added, but never renamed.
+type (
+	statusJSON struct {
+		Server serverJSON     `json:"server"`
+		Tasks  map[string]int `json:"tasks"`
+		Pilots []pilotJSON    `json:"pilots"`
+		Pools  []poolJSON     `json:"pools"`
+		Sweeps []sweepJSON    `json:"sweeps"`
+		Disk   diskJSON       `json:"disk"`
+	}
+	serverJSON struct {
+		PID     *int      `json:"pid"`
+		Up      bool      `json:"up"`
+		Host    string    `json:"host,omitempty"`
+		Since   time.Time `json:"since,omitzero"`
+		Trouble string    `json:"trouble,omitempty"`
+	}
+	pilotJSON struct {
+		ID       string `json:"id"`
+		Pool     string `json:"pool"`
+		State    string `json:"state"`
+		JobID    string `json:"job_id"`
+		Node     string `json:"node"`
+		PID      int    `json:"pid"`
+		CPUs     int    `json:"cpus"`
+		BusyCPUs int    `json:"busy_cpus"`
+	}
+	poolJSON struct {
+		Name      string  `json:"name"`
+		Scheduler string  `json:"scheduler"`
+		Account   string  `json:"account"`
+		CPUs      int     `json:"cpus"`
+		Walltime  float64 `json:"walltime_s"`
+		MaxNodes  int     `json:"max_nodes"`
+		Pending   int     `json:"pending"`
+		Running   int     `json:"running"`
+		Paused    bool    `json:"paused"`
+		Reason    string  `json:"reason"`
+		Trouble   string  `json:"trouble"`
+	}
+	sweepJSON struct {
+		ID        int            `json:"id"`
+		Name      string         `json:"name"`
+		State     string         `json:"state"`
+		Reason    string         `json:"reason"`
+		Command   string         `json:"command"`
+		CPUs      int            `json:"cpus"`
+		Tasks     map[string]int `json:"tasks"`
+		Submitted time.Time      `json:"submitted"`
+		Finished  time.Time      `json:"finished,omitzero"`
+	}
+	diskJSON struct {
+		Used   int64 `json:"used_bytes"`
+		Budget int64 `json:"budget_bytes"`
+		Paused bool  `json:"dispatch_paused"`
+	}
+)
+
+func countsJSON(counts sweep.Counts) map[string]int {
+	byName := map[string]int{}
+	for state, n := range counts {
+		byName[sweep.State(state).String()] = n
+	}
+	return byName
+}
+
+func newStatusJSON(status wire.Status) statusJSON {
+	out := statusJSON{
+		Server: serverJSON{Up: !status.Server.Down, Since: status.Server.Since, Trouble: status.Server.Trouble},
+		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{},
+		Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
+	}
+	if out.Server.Up {
+		out.Server.PID, out.Server.Host = &status.Server.PID, status.Server.Host
+	}
+	var total sweep.Counts
+	for _, s := range status.Sweeps {
+		for state, n := range s.Tasks {
+			total[state] += n
+		}
+		out.Sweeps = append(out.Sweeps, sweepJSON{
+			ID: s.ID, Name: s.Spec.Name, State: sweepState(s), Reason: s.HoldReason, Command: s.Spec.Command, CPUs: s.Limits.CPUs,
+			Tasks: countsJSON(s.Tasks), Submitted: s.Submitted, Finished: s.Finished,
+		})
+	}
+	out.Tasks = countsJSON(total)
+	for _, p := range status.Pilots {
+		out.Pilots = append(out.Pilots, pilotJSON{
+			ID: p.ID, Pool: p.Pool, State: pilotState(p), JobID: p.JobID, Node: p.Node, PID: p.PID, CPUs: p.CPUs, BusyCPUs: p.Booked,
+		})
+	}
+	for _, p := range status.Pools {
+		out.Pools = append(out.Pools, poolJSON{
+			Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, CPUs: p.CPUs, Walltime: p.Walltime.Seconds(), MaxNodes: p.MaxNodes,
+			Pending: p.Pending, Running: p.Running, Paused: p.Pause.Reason != "", Reason: p.Reason, Trouble: cmp.Or(p.Pause.Reason, p.Trouble),
+		})
+	}
+	return out
+}

@@ -1,0 +1,214 @@
+package statedir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// The lock is a numbered series of symbolic links, each with an Owner as its target; the highest
+// number holds. Creating a link is atomic on NFS, Lustre and GPFS, where flock may hold for one node
+// only, and each number can be taken once, so two processes that find the same dead owner cannot both
+// succeed it.
+
+// Owner is who holds the directory.
+type Owner struct {
+	// PID is zero if nobody does.
+	PID  int    `json:"pid,omitempty"`
+	Host string `json:"host,omitempty"`
+	// Boot, Namespace and Started tell the process from any other that has had its id.
+	Boot      string `json:"boot,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Started   uint64 `json:"started,omitempty"`
+	// Reader says that it answers clients while no server is up, and runs nothing.
+	Reader bool `json:"reader,omitempty"`
+	// Last is how the last server before it ended.
+	Last Parting `json:"last,omitzero"`
+
+	number int
+}
+
+// Parting is how a server ended.
+type Parting struct {
+	Time    time.Time `json:"time"`
+	Crashed bool      `json:"crashed,omitempty"`
+	Error   string    `json:"error,omitempty"`
+}
+
+// HeldError means that another process holds the directory, or cannot be proved dead.
+type HeldError struct {
+	Dir   Dir
+	Owner Owner
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("%s is in use by process %d on %s", e.Dir, e.Owner.PID, e.Owner.Host)
+}
+
+func self() (Owner, error) {
+	host, hostErr := os.Hostname()
+	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/self/ns/pid") // a kernel without namespaces has only one
+	started, _, statErr := processStart(os.Getpid())
+	return Owner{PID: os.Getpid(), Host: host, Boot: strings.TrimSpace(string(boot)), Namespace: namespace, Started: started},
+		errors.Join(hostErr, bootErr, statErr)
+}
+
+func processStart(pid int) (ticks uint64, exited bool, err error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, false, err
+	}
+	stat, err := proc.Stat()
+	return stat.Starttime, stat.State == "Z" && stat.NumThreads <= 1, err
+}
+
+// Here reports whether the owner is a process that this one could see.
+func (o Owner) Here() bool {
+	me, err := self()
+	return err == nil && o.Host == me.Host && o.Boot == me.Boot && o.Namespace == me.Namespace
+}
+
+// dead reports whether the owner has provably ended. Silence proves nothing: it may be frozen.
+func (o Owner) dead() bool {
+	if !o.Here() {
+		me, err := self()
+		return err == nil && o.Host == me.Host && o.Boot != me.Boot // the host has restarted since
+	}
+	started, exited, err := processStart(o.PID)
+	if err != nil {
+		return errors.Is(syscall.Kill(o.PID, 0), syscall.ESRCH)
+	}
+	return exited || started != o.Started
+}
+
+// Owner returns who holds the directory. One that is provably dead holds nothing.
+func (d Dir) Owner() (Owner, error) {
+	for {
+		numbers, err := d.lockNumbers()
+		if err != nil || len(numbers) == 0 {
+			return Owner{}, err
+		}
+		owner := Owner{number: slices.Max(numbers)}
+		text, err := os.Readlink(d.lockFile(owner.number))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // succeeded just now
+		}
+		if err == nil {
+			err = json.Unmarshal([]byte(text), &owner)
+		}
+		if err != nil {
+			return Owner{}, fmt.Errorf("the lock is damaged; if no server is running anywhere, delete what is in %s: %w", d.locks(), err)
+		}
+		if owner.PID != 0 && owner.dead() {
+			return d.vacate(owner), nil
+		}
+		return owner, nil
+	}
+}
+
+// vacate returns the record that an owner would have left, had it been able to.
+func (d Dir) vacate(owner Owner) Owner {
+	if !owner.Reader {
+		owner.Last = Parting{Crashed: true}
+		if info, err := os.Stat(d.MarkFile()); err == nil {
+			owner.Last.Time = info.ModTime()
+		}
+	}
+	return Owner{Last: owner.Last, number: owner.number}
+}
+
+func (d Dir) lockFile(number int) string { return filepath.Join(d.locks(), strconv.Itoa(number)) }
+
+func (d Dir) lockNumbers() (numbers []int, err error) {
+	entries, err := os.ReadDir(d.locks())
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return numbers, err
+}
+
+// succeed writes the record that follows number, and reports whether it now holds.
+func (d Dir) succeed(number int, owner Owner) (bool, error) {
+	text, err := json.Marshal(owner)
+	if err != nil {
+		return false, err
+	}
+	if err := os.Symlink(string(text), d.lockFile(number+1)); errors.Is(err, fs.ErrExist) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("locking the state directory: %w", err)
+	}
+	// The number may have been free only because later owners have tidied it away.
+	numbers, err := d.lockNumbers()
+	if err != nil || len(numbers) == 0 || slices.Max(numbers) != number+1 {
+		return false, err
+	}
+	for _, older := range numbers {
+		if older <= number {
+			_ = os.Remove(d.lockFile(older)) // one that stays is harmless
+		}
+	}
+	return true, nil
+}
+
+// Lock is a claim on a directory.
+type Lock struct {
+	Owner
+	dir Dir
+}
+
+// Claim takes the directory, or fails with a *HeldError. With takeOver it also takes it from an
+// owner on another host, whom the user knows to be dead.
+func (d Dir) Claim(reader, takeOver bool) (*Lock, error) {
+	me, err := self()
+	if err != nil {
+		return nil, fmt.Errorf("identifying this process: %w", err)
+	}
+	for {
+		owner, err := d.Owner()
+		if err != nil {
+			return nil, err
+		}
+		if owner.PID != 0 {
+			if !takeOver || owner.Here() {
+				return nil, &HeldError{Dir: d, Owner: owner}
+			}
+			owner = d.vacate(owner)
+		}
+		me.Reader, me.Last, me.number = reader, owner.Last, owner.number+1
+		if won, err := d.succeed(owner.number, me); won || err != nil {
+			return &Lock{Owner: me, dir: d}, err
+		}
+	}
+}
+
+// Lost reports whether the directory has been taken over or deleted.
+func (l *Lock) Lost() bool { return !exists(l.dir.lockFile(l.number)) }
+
+// Release frees the directory, leaving word of why.
+func (l *Lock) Release(cause error) error {
+	if !l.Reader {
+		l.Last = Parting{Time: time.Now()}
+		if cause != nil {
+			l.Last.Error = fmt.Sprintf("%.600s", cause) // some filesystems allow a link only 1 KiB
+		}
+	}
+	_, err := l.dir.succeed(l.number, Owner{Last: l.Last})
+	return err
+}

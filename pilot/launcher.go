@@ -1,0 +1,134 @@
+package pilot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"scaler/pilot/process"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+// launcher turns a sweep's launch into commands. What its tasks share is worked out once.
+type launcher struct {
+	*sweep.Launch
+	environ []string
+	path    string
+	// found spares a search of PATH for each task, which is slow on a network filesystem.
+	found atomic.Pointer[[2]string]
+}
+
+func newLauncher(launch *sweep.Launch, sweepID int, site site) *launcher {
+	variables := site.environment(launch, sweepID)
+	path, ok := variables["PATH"]
+	if !ok {
+		path = "/usr/bin:/bin"
+	}
+	return &launcher{Launch: launch, environ: asList(variables), path: path}
+}
+
+// start starts one task.
+func (l *launcher) start(family *process.Family, task wire.Task, cpus int) (*process.Process, error) {
+	argv, err := l.Argv(task.Index, task.Values)
+	if err != nil {
+		return nil, err
+	}
+	command := process.Command{Dir: l.Dir, Argv: argv, Env: l.taskEnviron(task, cpus)}
+	if command.Path, err = l.lookPath(argv[0]); err != nil {
+		return nil, err
+	}
+	for stream, pattern := range []sweep.Template{l.Stdout, l.Stderr} {
+		if pattern != nil {
+			if command.Files[stream], err = l.create(pattern, task); err != nil {
+				return nil, err
+			}
+			defer command.Files[stream].Close()
+		}
+	}
+	started, err := family.Start(command)
+	if err != nil {
+		l.found.Store(nil)
+		return nil, l.explain(argv[0], command.Path, err)
+	}
+	return started, nil
+}
+
+func (l *launcher) taskEnviron(task wire.Task, cpus int) []string {
+	environ := append(make([]string, 0, len(l.environ)+len(task.Values)+4), l.environ...)
+	environ = append(environ,
+		"SCALER_INDEX="+strconv.Itoa(task.Index), "SCALER_ATTEMPT="+strconv.Itoa(task.Attempt), "SCALER_CPUS="+strconv.Itoa(cpus))
+	for i, value := range task.Values {
+		environ = append(environ, l.Variables[i]+"="+value)
+	}
+	return environ
+}
+
+func (l *launcher) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return l.Dir + "/" + path // not Join, whose cleaning of ".." is wrong beyond a symbolic link
+}
+
+// lookPath searches the task's PATH. exec.LookPath would search the pilot's.
+func (l *launcher) lookPath(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	if found := l.found.Load(); found != nil && found[0] == name {
+		return found[1], nil
+	}
+	for _, dir := range filepath.SplitList(l.path) {
+		path := l.resolve(filepath.Join(dir, name))
+		if info, err := os.Stat(path); err == nil && !info.IsDir() && unix.Access(path, unix.X_OK) == nil {
+			l.found.Store(&[2]string{name, path})
+			return path, nil
+		}
+	}
+	if _, err := os.Stat(l.resolve(name)); err == nil && name != "" {
+		return "", fmt.Errorf("%.200q is not on PATH: write ./%[1]s for the one in the working directory", name)
+	}
+	if strings.ContainsAny(name, " |;") {
+		return "", fmt.Errorf("%.200q is not on PATH: to run a line of shell, use --shell", name)
+	}
+	return "", fmt.Errorf("%.200q is not on PATH", name)
+}
+
+// create opens an output file. It appends, so that both streams may share one.
+func (l *launcher) create(pattern sweep.Template, task wire.Task) (*os.File, error) {
+	path, err := pattern.Expand(task.Index, task.Values)
+	if err != nil {
+		return nil, err
+	}
+	path = l.resolve(path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+}
+
+// explain says why a command did not start. The kernel gives one error for several causes.
+func (l *launcher) explain(name, path string, err error) error {
+	if _, dirErr := os.Stat(l.Dir); dirErr != nil {
+		return fmt.Errorf("the working directory is not usable on this node: %w", dirErr)
+	}
+	_, fileErr := os.Stat(l.resolve(path))
+	var remedy string
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		remedy = "; a script needs a first line such as #!/bin/sh"
+	case errors.Is(err, syscall.EACCES):
+		remedy = "; it may need chmod +x"
+	case errors.Is(err, syscall.ENOENT) && fileErr == nil:
+		remedy = "; the interpreter on its #! line is missing, or the file has Windows line endings"
+	}
+	return fmt.Errorf("%.200q: %w%s", name, err, remedy)
+}

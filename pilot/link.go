@@ -1,0 +1,249 @@
+package pilot
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	mathrand "math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"scaler/internal/codec"
+	"scaler/queue/ledger"
+	"scaler/queue/wire"
+)
+
+const (
+	requestTimeout = time.Minute
+	// maxRedialWait leaves time to answer the server's probe.
+	maxRedialWait = 2 * time.Second
+	orderBuffer   = 8192
+)
+
+var errNoServer = errors.New("no connection to the server")
+
+// link keeps the pilot joined to whichever server owns the state directory, and pulls its orders.
+type link struct {
+	accessFile string
+	node       string
+	cpus       int
+	deadline   time.Time // when tasks must stop; zero for never
+	instance   string
+	obey       func(context.Context, wire.Order, *ledger.Reader) error
+	log        hclog.Logger
+	// joined signals each new session.
+	joined chan struct{}
+
+	mu        sync.Mutex
+	id        string
+	conn      *nats.Conn
+	hasJoined bool
+	downSince time.Time
+	lastError error
+	// leases holds the message of each lease that has not been acknowledged.
+	leases map[int]*nats.Msg
+}
+
+// run opens one session after another, until the context ends or the server refuses the pilot.
+func (l *link) run(ctx context.Context) error {
+	for wait := time.Duration(0); ; wait = min(max(2*wait, 100*time.Millisecond), maxRedialWait) {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(wait/2 + mathrand.N(wait/2+1)): // thousands may be reconnecting
+		}
+		err := l.session(ctx)
+		if isRefusal(err) {
+			return err
+		}
+		if l.sessionEnded(err) && ctx.Err() == nil {
+			l.log.Warn("lost the server; tasks carry on", "error", err)
+			wait = 0
+		}
+	}
+}
+
+func (l *link) sessionEnded(err error) (hadJoined bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if hadJoined = l.conn != nil; hadJoined {
+		l.conn, l.downSince = nil, time.Now()
+	}
+	l.lastError = err
+	return hadJoined
+}
+
+func (l *link) session(ctx context.Context) error {
+	session := wire.Session(rand.Text())
+	conn, err := wire.Dial(ctx, l.accessFile, session.Name())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := conn.Subscribe(session.ProbeSubject(), func(*nats.Msg) { conn.Close() }); err != nil {
+		return err
+	}
+	reply, err := l.join(ctx, conn, session)
+	if err != nil {
+		return err
+	}
+	return l.pull(ctx, conn, session, reply.AckDeadline)
+}
+
+func (l *link) join(ctx context.Context, conn *nats.Conn, session wire.Session) (wire.JoinReply, error) {
+	l.mu.Lock()
+	request := wire.JoinRequest{
+		Pilot: l.id, Instance: l.instance, Session: session, Node: l.node, PID: os.Getpid(), CPUs: l.cpus,
+		Held: slices.Collect(maps.Keys(l.leases)),
+	}
+	l.mu.Unlock()
+	if !l.deadline.IsZero() {
+		request.Life = max(time.Until(l.deadline), 1)
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	reply, err := wire.Join.Call(ctx, conn, request)
+	if err != nil {
+		return reply, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hasJoined {
+		l.log.Info("joined the server again")
+	}
+	l.id, l.conn, l.hasJoined = reply.Pilot, conn, true
+	nudge(l.joined)
+	return reply, nil
+}
+
+// pull obeys orders until the session fails. It makes its own pull requests: the library's need
+// heartbeats, which cost a server with thousands of pilots a quarter of a core.
+func (l *link) pull(ctx context.Context, conn *nats.Conn, session wire.Session, ackDeadline time.Duration) error {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	reader := ledger.NewReader(ledger.Direct(js))
+	inbox, orders := conn.NewInbox(), make(chan *nats.Msg, orderBuffer)
+	if _, err := conn.ChanSubscribe(inbox, orders); err != nil {
+		return err
+	}
+	closed := conn.StatusChanged(nats.CLOSED)
+	beat := ackDeadline / 6
+	request, _ := json.Marshal(map[string]any{"batch": 1 << 20, "expires": 2 * beat}) // plain numbers cannot fail
+	subject := fmt.Sprintf("$JS.API.CONSUMER.MSG.NEXT.%s.%s", session.Name(), wire.Consumer)
+	ticker := time.NewTicker(beat)
+	defer ticker.Stop()
+	for err = conn.PublishRequest(subject, inbox, request); err == nil; {
+		select {
+		case message := <-orders:
+			err = l.receive(ctx, message, reader)
+		case <-ticker.C:
+			l.markInProgress()
+			err = conn.PublishRequest(subject, inbox, request)
+		case <-closed:
+			err = nats.ErrConnectionClosed
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+func (l *link) receive(ctx context.Context, message *nats.Msg, reader *ledger.Reader) error {
+	switch status := message.Header.Get("Status"); status {
+	case "":
+	case "408": // a pull expired, and a later one has taken over
+		return nil
+	default:
+		return fmt.Errorf("the work queue is gone (%s %s)", status, message.Header.Get("Description"))
+	}
+	var order wire.Order
+	if err := codec.Unmarshal(message.Data, &order); err != nil {
+		return err
+	}
+	if !l.hold(order, message) {
+		_ = message.Ack() // a lost ack costs a probe, nothing more
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := l.obey(ctx, order, reader)
+	if err != nil && order.Lease != nil { // the next session must be sent it in full
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.leases, order.Lease.ID)
+	}
+	return err
+}
+
+// hold keeps a message unacknowledged if it stands for a lease with unreported tasks.
+func (l *link) hold(order wire.Order, message *nats.Msg) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id := order.Renew
+	if order.Lease != nil {
+		id = order.Lease.ID
+	} else if l.leases[id] == nil {
+		return false
+	}
+	message.Data = nil
+	l.leases[id] = message
+	return true
+}
+
+func (l *link) markInProgress() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, message := range l.leases {
+		_ = message.InProgress() // fails for a message of an earlier session, which is about to be renewed
+	}
+}
+
+func (l *link) acknowledge(leases []int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, id := range leases {
+		_ = l.leases[id].Ack() // as above
+		delete(l.leases, id)
+	}
+}
+
+// report returns once the server has the report on disk. If it cannot tell, it ends the session.
+func (l *link) report(ctx context.Context, report *wire.Report) error {
+	l.mu.Lock()
+	conn := l.conn
+	l.mu.Unlock()
+	if conn == nil {
+		return errNoServer
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := wire.SendReport.Call(ctx, conn, report)
+	if err != nil {
+		conn.Close()
+	}
+	return err
+}
+
+// condition is how the link stands.
+type condition struct {
+	id                   string
+	connected, hasJoined bool
+	downSince            time.Time
+	lastError            error
+}
+
+func (l *link) condition() condition {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return condition{l.id, l.conn != nil, l.hasJoined, l.downSince, l.lastError}
+}

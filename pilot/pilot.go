@@ -1,0 +1,197 @@
+// Package pilot is the agent on a node. It pulls leases from the server, runs their tasks and
+// reports how they ended. It outlives the server: tasks carry on, and results wait for the next one.
+//
+// An order goes from link to runner, which runs each attempt on a slot. Output and results go through
+// the outbox to the sender, and from there to the server or the spool.
+package pilot
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/nats-io/nats.go"
+
+	"scaler/pilot/process"
+	"scaler/queue/ledger"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+const (
+	// firstPatience is how long a pilot tries to reach a server that it has never reached.
+	firstPatience = 30 * time.Second
+	// idlePatience is how long a pilot with nothing to do waits for a server to come back.
+	idlePatience = 5 * time.Minute
+	// maxMargin is how long before its walltime a pilot stops its tasks, at most.
+	maxMargin = time.Minute
+	// stopGrace bounds the grace of interrupted tasks.
+	stopGrace = 10 * time.Second
+	// farewell is how long a pilot whose tasks have ended waits for the server to take its last
+	// report. Whatever is unsent by then goes to the spool.
+	farewell = 3 * time.Second
+)
+
+// Config says what a pilot has been granted, and where its server's files are.
+type Config struct {
+	ID         string // empty for a pilot started by hand
+	CPUs       int
+	End        time.Time // when its job will be killed; zero for never
+	AccessFile string
+	SpoolFile  func(pilot string) string
+	Log        hclog.Logger
+}
+
+type pilot struct {
+	Config
+	link      *link
+	runner    *runner
+	sender    *sender
+	launchers *lru.Cache[uint64, *launcher]
+}
+
+// Run runs a pilot until it is told to leave, its time is up, or the server is gone for good. It
+// takes over the process's signals and children, and must be called from the main goroutine.
+func Run(config Config) error {
+	p, err := newPilot(config)
+	if err != nil {
+		return err
+	}
+	// A slot holds a processor while it forks, which must not stall the others or the link.
+	runtime.GOMAXPROCS(min(config.CPUs, runtime.NumCPU()) + 2)
+
+	ctx, hangUp := context.WithCancelCause(context.Background())
+	giveUp := func(err error) {
+		p.runner.interrupt(cause{ending: sweep.Interrupted, reason: "its pilot had to leave"})
+		hangUp(err)
+	}
+	var background sync.WaitGroup
+	background.Go(func() {
+		if err := p.link.run(ctx); err != nil {
+			giveUp(err)
+		}
+	})
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGCONT)
+	background.Go(func() {
+		p.supervise(signals, giveUp)
+		p.sender.outbox.addLeaving()
+		time.AfterFunc(farewell, func() { hangUp(nil) })
+	})
+	err = p.sender.run(ctx, giveUp)
+	hangUp(nil)
+	background.Wait()
+	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
+		return errors.Join(cause, err)
+	}
+	return err
+}
+
+func newPilot(config Config) (*pilot, error) {
+	node, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	family, err := process.NewFamily()
+	if err != nil {
+		return nil, err
+	}
+	outbox := newOutbox()
+	p := &pilot{Config: config, runner: newRunner(config.CPUs, family, outbox)}
+	p.launchers, _ = lru.New[uint64, *launcher](64) // only a size below 1 fails
+	p.link = &link{
+		accessFile: config.AccessFile, node: node, cpus: config.CPUs, instance: rand.Text(), obey: p.obey, log: config.Log,
+		joined: make(chan struct{}, 1), id: config.ID, downSince: time.Now(), leases: map[int]*nats.Msg{},
+	}
+	if !config.End.IsZero() {
+		p.link.deadline = config.End.Add(-min(maxMargin, time.Until(config.End)/20))
+	}
+	p.sender = &sender{outbox: outbox, link: p.link, family: family, spoolFile: config.SpoolFile, log: config.Log}
+	return p, nil
+}
+
+// supervise decides when the pilot's time is over, and returns once its last task has ended.
+func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
+	var walltime <-chan time.Time // by our own clock, as schedulers' signals come late or not at all
+	if !p.End.IsZero() {
+		walltime = time.After(time.Until(p.link.deadline))
+	}
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.runner.drained:
+			return
+		case <-walltime:
+			p.runner.interrupt(cause{sweep.OutOfTime, "its pilot reached its walltime", p.End.Sub(p.link.deadline) / 2})
+		case received := <-signals:
+			if received == syscall.SIGCONT { // SLURM sends it ahead of SIGTERM
+				p.runner.warn()
+				continue
+			}
+			p.Log.Info("stopping", "signal", received)
+			p.runner.interrupt(cause{sweep.Interrupted, "its pilot's job was preempted or cancelled", stopGrace})
+		case <-ticker.C:
+			if err := p.checkPatience(); err != nil {
+				giveUp(err)
+			}
+		}
+	}
+}
+
+// checkPatience fails once there is no server and no work to do without one.
+func (p *pilot) checkPatience() error {
+	link := p.link.condition()
+	patience, since := idlePatience, link.downSince
+	if !link.hasJoined {
+		patience = firstPatience
+	}
+	lastBusy, idle := p.runner.idleSince()
+	if idle && lastBusy.After(since) {
+		since = lastBusy
+	}
+	if link.connected || (!idle && !p.sender.stuck.Load()) || time.Since(since) < patience {
+		return nil
+	}
+	return fmt.Errorf("no server for %s: %w", patience, link.lastError)
+}
+
+func (p *pilot) obey(ctx context.Context, order wire.Order, reader *ledger.Reader) error {
+	switch {
+	case order.Lease != nil:
+		launcher, err := p.launcher(ctx, order.Lease, reader)
+		if err != nil {
+			return err
+		}
+		p.runner.accept(order.Lease, launcher)
+	case order.Kill != nil:
+		p.runner.kill(order.Kill)
+	case order.Drain:
+		p.runner.drain()
+	case order.Stop:
+		p.runner.interrupt(cause{sweep.Interrupted, "stopped by `scaler down`", stopGrace})
+	}
+	return nil
+}
+
+func (p *pilot) launcher(ctx context.Context, lease *wire.Lease, reader *ledger.Reader) (*launcher, error) {
+	if known, ok := p.launchers.Get(lease.Launch); ok {
+		return known, nil
+	}
+	launch, err := reader.Launch(ctx, lease.Launch)
+	if err != nil {
+		return nil, err
+	}
+	made := newLauncher(launch, lease.Sweep, site{pilot: p.link.condition().id, node: p.link.node, environ: os.Environ()})
+	p.launchers.Add(lease.Launch, made)
+	return made, nil
+}

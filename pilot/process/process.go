@@ -1,0 +1,174 @@
+// Package process starts commands cheaply, collects their output, and leaves nothing of them behind.
+package process
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// exitCheck is how often a process whose output is still open is checked for having exited.
+// Descendants that hold the output get one more such period, for a last `tee` or `gzip` to finish.
+const exitCheck = 100 * time.Millisecond
+
+// The output streams.
+const (
+	Stdout = iota
+	Stderr
+)
+
+// Command says what to start.
+type Command struct {
+	Path, Dir string
+	Argv, Env []string
+	// Files take a stream in place of Wait's sink, where they are not nil.
+	Files [2]*os.File
+}
+
+// Process is a running command, the leader of its own process group.
+type Process struct {
+	family *Family
+	token  string
+	pid    int
+	// Pipes rather than files, so that a task that outruns the server waits instead of filling memory.
+	pipes [2]unix.PollFd
+
+	mu     sync.Mutex
+	reaped bool
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	Status syscall.WaitStatus
+	// PeakMem is that of its largest process, in bytes, or zero if that is too small to tell.
+	PeakMem int64
+}
+
+// Start starts a command. The calling goroutine must be locked to a thread that outlives the
+// process, since the kernel kills the process when that thread ends.
+func (f *Family) Start(command Command) (_ *Process, err error) {
+	p := &Process{family: f, token: f.register(), pipes: [2]unix.PollFd{{Fd: -1}, {Fd: -1}}}
+	defer func() {
+		if err != nil {
+			p.close()
+		}
+	}()
+	files := [3]uintptr{f.null.Fd()}
+	for stream, file := range command.Files {
+		if file != nil {
+			files[1+stream] = file.Fd()
+			continue
+		}
+		var ends [2]int
+		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+			return nil, err
+		}
+		defer unix.Close(ends[1])
+		p.pipes[stream], files[1+stream] = unix.PollFd{Fd: int32(ends[0]), Events: unix.POLLIN}, uintptr(ends[1])
+	}
+	p.pid, err = syscall.ForkExec(command.Path, command.Argv, &syscall.ProcAttr{
+		Dir: command.Dir, Env: append(command.Env, p.token), Files: files[:],
+		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+	})
+	return p, err
+}
+
+// Signal signals the process group. It is safe at any time, from any goroutine.
+func (p *Process) Signal(signal syscall.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.reaped { // until then the id cannot have been reused
+		_ = unix.Kill(-p.pid, signal)
+	}
+}
+
+// Wait passes output to sink until the process has exited, then kills what is left of its group.
+// The data that sink gets lies in buffer, which is reused.
+func (p *Process) Wait(buffer []byte, sink func(stream int, data []byte)) Exit {
+	checked := time.Now()
+	for exited := false; p.pipes[Stdout].Fd >= 0 || p.pipes[Stderr].Fd >= 0; {
+		p.read(exitCheck, buffer, sink)
+		if time.Since(checked) >= exitCheck {
+			if exited {
+				break
+			}
+			exited, checked = p.exited(unix.WNOHANG), time.Now()
+		}
+	}
+	p.exited(0)
+	p.Signal(unix.SIGKILL)
+	// A pipe holds a megabyte at most. More would be from a descendant that left the group.
+	for left := 2 << 20; left > 0 && (p.pipes[Stdout].Fd >= 0 || p.pipes[Stderr].Fd >= 0); {
+		n := p.read(0, buffer, sink)
+		if left -= n; n == 0 {
+			break
+		}
+	}
+	defer p.close()
+	return p.reap()
+}
+
+// read takes what the pipes have within the timeout, and returns how much that was.
+func (p *Process) read(timeout time.Duration, buffer []byte, sink func(int, []byte)) (total int) {
+	if err := uninterrupted(func() error { _, err := unix.Poll(p.pipes[:], int(timeout.Milliseconds())); return err }); err != nil {
+		return 0
+	}
+	for stream := range p.pipes {
+		pipe, n := &p.pipes[stream], 0
+		if pipe.Revents&unix.POLLIN != 0 {
+			_ = uninterrupted(func() (err error) { n, err = unix.Read(int(pipe.Fd), buffer); return err })
+		}
+		if n > 0 {
+			sink(stream, buffer[:n])
+			total += n
+		} else if pipe.Revents != 0 {
+			closePipe(pipe)
+		}
+	}
+	return total
+}
+
+// exited waits for the exit without reaping, which keeps the group's id ours to signal.
+func (p *Process) exited(flags int) bool {
+	var info unix.Siginfo
+	err := uninterrupted(func() error { return unix.Waitid(unix.P_PID, p.pid, &info, unix.WEXITED|unix.WNOWAIT|flags, nil) })
+	return err != nil || info.Signo != 0
+}
+
+func (p *Process) reap() Exit {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	exit := Exit{Status: syscall.WaitStatus(unix.SIGKILL)} // were the wait to fail, never a success
+	var usage syscall.Rusage
+	_ = uninterrupted(func() error { _, err := syscall.Wait4(p.pid, &exit.Status, 0, &usage); return err })
+	p.reaped = true
+	if peak := usage.Maxrss << 10; p.family.exceedsOwnPeak(peak) {
+		exit.PeakMem = peak
+	}
+	return exit
+}
+
+func (p *Process) close() {
+	closePipe(&p.pipes[Stdout])
+	closePipe(&p.pipes[Stderr])
+	p.family.unregister(p.token)
+}
+
+func closePipe(pipe *unix.PollFd) {
+	if pipe.Fd >= 0 {
+		_ = unix.Close(int(pipe.Fd))
+		pipe.Fd = -1
+	}
+}
+
+func uninterrupted(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,256 @@
+package pilot
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"scaler/pilot/process"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+const (
+	// handBackAfter is how long a task may wait here. Without it, one slow task among quick ones
+	// would strand a whole lease while other pilots idle.
+	handBackAfter = 250 * time.Millisecond
+	// signalSkew is how long after a task the pilot itself may get a signal meant for the whole job.
+	signalSkew = 500 * time.Millisecond
+)
+
+// runner starts the tasks of its leases as cores come free.
+type runner struct {
+	family *process.Family
+	outbox *outbox
+	ready  chan *attempt
+	// stopping closes when tasks are interrupted, and drained when the last has ended.
+	stopping, drained chan struct{}
+	warned            atomic.Int64 // when a signal last hinted that the job is being ended
+
+	mu                 sync.Mutex
+	free, spareSlots   int
+	lanes              []*lane
+	running            map[*attempt]bool
+	lastBusy           time.Time
+	draining, finished bool
+}
+
+// lane holds the tasks of one sweep and size. The server has booked cores for slots of them.
+type lane struct {
+	sweep, cpus    int
+	slots, running int
+	waiting        []*attempt
+}
+
+type lease struct {
+	*wire.Lease
+	launcher *launcher
+	lane     *lane
+	open     int
+}
+
+func newRunner(cpus int, family *process.Family, outbox *outbox) *runner {
+	return &runner{
+		family: family, outbox: outbox, free: cpus, running: map[*attempt]bool{}, ready: make(chan *attempt, cpus),
+		stopping: make(chan struct{}), drained: make(chan struct{}),
+	}
+}
+
+// accept takes on a lease.
+func (r *runner) accept(order *wire.Lease, launcher *launcher) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.IndexFunc(r.lanes, func(l *lane) bool { return l.sweep == order.Sweep && l.cpus == order.Limits.CPUs })
+	if i < 0 {
+		i, r.lanes = len(r.lanes), append(r.lanes, &lane{sweep: order.Sweep, cpus: order.Limits.CPUs})
+	}
+	accepted := &lease{Lease: order, launcher: launcher, lane: r.lanes[i], open: len(order.Tasks)}
+	accepted.lane.slots = order.Slots
+	for _, task := range order.Tasks {
+		accepted.lane.waiting = append(accepted.lane.waiting, &attempt{Task: task, lease: accepted})
+	}
+	if r.draining {
+		r.handBack(func(*attempt) bool { return true })
+		return
+	}
+	r.startAll()
+	if len(accepted.lane.waiting) > 0 {
+		time.AfterFunc(handBackAfter, func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.handBack(func(a *attempt) bool { return a.lease == accepted })
+		})
+	}
+}
+
+// next books cores for a waiting task, if one can start.
+func (r *runner) next() *attempt {
+	for _, lane := range r.lanes {
+		if len(lane.waiting) > 0 && lane.running < lane.slots && lane.cpus <= r.free {
+			a := lane.waiting[0]
+			lane.waiting = lane.waiting[1:]
+			lane.running++
+			r.free -= lane.cpus
+			r.running[a] = true
+			return a
+		}
+	}
+	return nil
+}
+
+func (r *runner) startAll() {
+	for a := r.next(); a != nil; a = r.next() {
+		if r.spareSlots == 0 {
+			go r.slot()
+		} else {
+			r.spareSlots--
+		}
+		r.ready <- a
+	}
+}
+
+// slot runs tasks one after another. Its thread is their parent, so it lasts as long as the pilot.
+func (r *runner) slot() {
+	runtime.LockOSThread()
+	buffer := make([]byte, chunkBytes)
+	for a := range r.ready {
+		for a != nil {
+			result := a.run(r.family, r.outbox, buffer)
+			r.awaitJobSignal(result)
+			a = r.finish(a, result)
+		}
+	}
+}
+
+// awaitJobSignal holds back a result that may be the scheduler's doing. It signals tasks and pilot
+// alike, in no set order, and a preempted task must count neither as failed nor as done.
+func (r *runner) awaitJobSignal(result sweep.Result) {
+	signalled := result.Exit == 128+int(syscall.SIGTERM) || result.Exit == 128+int(syscall.SIGKILL)
+	if signalled || time.Since(time.Unix(0, r.warned.Load())) < signalSkew {
+		select {
+		case <-r.stopping:
+		case <-time.After(signalSkew):
+		}
+	}
+}
+
+// warn notes a sign that the scheduler is about to end the job.
+func (r *runner) warn() { r.warned.Store(time.Now().UnixNano()) }
+
+// finish reports an attempt, and returns the one that its slot should run next, if any.
+func (r *runner) finish(a *attempt, result sweep.Result) *attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	a.conclude(&result)
+	lane := a.lease.lane
+	lane.running--
+	r.free += lane.cpus
+	delete(r.running, a)
+	r.lastBusy = time.Now()
+	r.outbox.addResult(a.lease.ID, result, len(lane.waiting) <= lane.slots)
+	r.release(a.lease)
+
+	next := r.next()
+	if next == nil {
+		r.spareSlots++
+	}
+	r.startAll()
+	r.tidy()
+	return next
+}
+
+func (r *runner) release(l *lease) {
+	if l.open--; l.open == 0 {
+		r.outbox.addAck(l.ID)
+	}
+}
+
+func (r *runner) tidy() {
+	r.lanes = slices.DeleteFunc(r.lanes, func(l *lane) bool { return l.running == 0 && len(l.waiting) == 0 })
+	if r.draining && len(r.running) == 0 && !r.finished {
+		r.finished = true
+		close(r.drained)
+	}
+}
+
+// handBack returns the waiting tasks that match to the server.
+func (r *runner) handBack(match func(*attempt) bool) {
+	for _, lane := range r.lanes {
+		lane.waiting = slices.DeleteFunc(lane.waiting, func(a *attempt) bool {
+			if !match(a) {
+				return false
+			}
+			r.outbox.addReturn(a.lease.ID, a.Position)
+			r.release(a.lease)
+			return true
+		})
+	}
+	r.tidy()
+}
+
+// kill stops the named tasks. Any that does not run is handed back, even one never heard of, whose
+// lease may have been lost with a connection. The server ignores that for a task that has ended.
+func (r *runner) kill(order *wire.Kill) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	unknown := map[int]bool{}
+	for _, position := range order.Tasks {
+		unknown[position] = true
+	}
+	named := func(a *attempt) bool {
+		if a.lease.ID != order.Lease || !unknown[a.Position] {
+			return false
+		}
+		delete(unknown, a.Position)
+		return true
+	}
+	r.handBack(named)
+	for a := range r.running {
+		if named(a) {
+			c := cause{ending: order.Ending, reason: order.Reason}
+			if order.Ending == sweep.Killed {
+				c.grace = a.lease.Limits.KillGrace
+			}
+			a.stop(c)
+		}
+	}
+	for position := range unknown {
+		r.outbox.addReturn(order.Lease, position)
+	}
+}
+
+// drain starts no more tasks.
+func (r *runner) drain() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.draining {
+		r.draining = true
+		r.outbox.addDraining()
+		r.handBack(func(*attempt) bool { return true })
+	}
+}
+
+// interrupt drains, and stops the running tasks within their own grace or the cause's, if that is less.
+func (r *runner) interrupt(c cause) {
+	r.drain()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for a := range r.running {
+		a.stop(cause{c.ending, c.reason, min(c.grace, a.lease.Limits.KillGrace)})
+	}
+	select {
+	case <-r.stopping:
+	default:
+		close(r.stopping)
+	}
+}
+
+// idleSince returns when the last task ended, and whether none has run since.
+func (r *runner) idleSince() (time.Time, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.lastBusy, len(r.running) == 0
+}

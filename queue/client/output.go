@@ -1,0 +1,52 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"slices"
+
+	"scaler/queue/ledger"
+)
+
+// Streams say where output goes. A nil writer leaves its stream out.
+type Streams struct{ Stdout, Stderr io.Writer }
+
+// Output writes what an attempt has printed since the pack after, which is zero for all of it.
+func (c *Client) Output(ctx context.Context, attempt ledger.Attempt, after uint64, to Streams) error {
+	chain := ledger.Chain{Task: attempt.Task, Attempt: attempt.Attempt, After: after, Last: attempt.Output}
+	write := func(w io.Writer, data []byte) (err error) {
+		if w != nil && len(data) > 0 {
+			_, err = w.Write(data)
+		}
+		return err
+	}
+	return c.reader.Output(ctx, chain, func(piece ledger.Piece) error {
+		if err := write(to.Stdout, piece.Stdout); err != nil {
+			return err
+		}
+		return write(to.Stderr, piece.Stderr)
+	})
+}
+
+// StderrTail returns the last lines of an attempt's stderr, without reading a large output to find them.
+func (c *Client) StderrTail(ctx context.Context, attempt ledger.Attempt, lines int) ([]string, error) {
+	const maxBytes, maxPacks = 2000, 256
+	var tail []byte
+	packs := 0
+	err := c.reader.OutputBackward(ctx, ledger.Chain{Task: attempt.Task, Attempt: attempt.Attempt, Last: attempt.Output},
+		func(_ uint64, pieces []ledger.Piece) bool {
+			for _, piece := range slices.Backward(pieces) {
+				if len(tail) < maxBytes {
+					tail = slices.Concat(piece.Stderr, tail)
+				}
+			}
+			packs++
+			return len(tail) < maxBytes && packs < maxPacks
+		})
+	var all []string
+	for line := range bytes.Lines(bytes.TrimSpace(tail[max(0, len(tail)-maxBytes):])) {
+		all = append(all, string(bytes.TrimRight(line, "\r\n")))
+	}
+	return all[max(0, len(all)-lines):], err
+}

@@ -1,0 +1,92 @@
+package client
+
+import (
+	"context"
+	"errors"
+
+	"scaler/queue/ledger"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+// ErrStop ends a visit of tasks early. It is not passed on.
+var ErrStop = errors.New("stop")
+
+// Task is a task with its latest attempt.
+type Task struct {
+	Position, Index int
+	State           sweep.State
+	Attempts        int
+	// Last is the latest attempt. If that is Live, only its place, runtime and output are set.
+	Last ledger.Attempt
+	Live bool
+
+	record uint64
+}
+
+// Why says why the task is not done, if there is more to say than its state.
+func (t Task) Why() string {
+	switch {
+	case t.State == sweep.Cancelled:
+		return "cancelled"
+	case t.Live:
+		return ""
+	}
+	return t.Last.Why()
+}
+
+// Tasks visits, in order, the tasks in the spans that are in any of the states, or in any state if none is given.
+func (c *Client) Tasks(ctx context.Context, d wire.Description, spans sweep.Spans, states []sweep.State, visit func(Task) error) error {
+	if len(spans) == 0 {
+		return nil
+	}
+	rest := sweep.Span{First: spans[0].First, End: spans[len(spans)-1].End}
+	for rest.First < rest.End {
+		page, err := Call(ctx, c, wire.ListTasks, wire.TasksRequest{Sweep: d.ID, Span: rest, States: states})
+		if err != nil {
+			return err
+		}
+		for _, status := range page.Tasks {
+			if !spans.Has(status.Position) {
+				continue
+			}
+			task, err := c.complete(ctx, d, status)
+			if err == nil {
+				err = visit(task)
+			}
+			if errors.Is(err, ErrStop) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		rest.First = page.Next
+	}
+	return nil
+}
+
+func (c *Client) complete(ctx context.Context, d wire.Description, status wire.TaskStatus) (task Task, err error) {
+	task = Task{
+		Position: status.Position, Index: d.Rows.Index(status.Position), State: status.State, Attempts: status.Attempts, record: status.Record,
+	}
+	if live := status.Live; live != nil {
+		task.Live = true
+		task.Last = ledger.Attempt{Where: live.Where, Result: sweep.Result{Task: task.Position, Attempt: task.Attempts, Runtime: live.Runtime, Output: live.Output}}
+		return task, nil
+	}
+	task.Last, err = c.Attempt(ctx, d, task, task.Attempts)
+	return task, err
+}
+
+// Attempt returns one of a task's attempts, from 1. It is empty if that has not started.
+func (c *Client) Attempt(ctx context.Context, d wire.Description, task Task, number int) (ledger.Attempt, error) {
+	if task.Live && number == task.Attempts {
+		return task.Last, nil
+	}
+	return c.reader.Attempt(ctx, task.record, d.ID, task.Position, number)
+}
+
+// Values returns a task's row.
+func (c *Client) Values(ctx context.Context, d wire.Description, task Task) ([]string, error) {
+	return c.reader.Values(ctx, d.Rows, task.Position)
+}

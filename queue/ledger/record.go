@@ -1,0 +1,166 @@
+// Package ledger is the queue's storage: two synced JetStream streams. LEDGER holds the records that
+// state is folded from. DATA holds what is bulky or removable (launches, rows and output), and is
+// always written before the record that names it.
+//
+// The types in this file are the on-disk format. Records hold decisions rather than their inputs, so
+// that a later version's policies cannot change what an old ledger means.
+package ledger
+
+import (
+	"time"
+
+	"scaler/queue/sweep"
+)
+
+// Format is the version of the on-disk format.
+const Format = 1
+
+// Batch is one message of the ledger: whatever was decided during the previous sync.
+type Batch struct {
+	Format  int       `cbor:"1,keyasint"`
+	Time    time.Time `cbor:"2,keyasint"`
+	Records []Record  `cbor:"3,keyasint"`
+}
+
+// Record is one change of state. Exactly one field is set.
+type Record struct {
+	Submit  *Submit    `cbor:"1,keyasint,omitempty"`
+	Amend   *Amend     `cbor:"2,keyasint,omitempty"`
+	Hold    *Hold      `cbor:"3,keyasint,omitempty"`
+	Cancel  *Selection `cbor:"4,keyasint,omitempty"`
+	Retry   *Selection `cbor:"5,keyasint,omitempty"`
+	Remove  *Selection `cbor:"6,keyasint,omitempty"`
+	Lease   *Lease     `cbor:"7,keyasint,omitempty"`
+	Return  *Return    `cbor:"8,keyasint,omitempty"`
+	Output  *Output    `cbor:"9,keyasint,omitempty"`
+	Results *Results   `cbor:"10,keyasint,omitempty"`
+	Pilot   *Pilot     `cbor:"11,keyasint,omitempty"`
+	Pause   *PoolPause `cbor:"12,keyasint,omitempty"`
+}
+
+// Submit creates a sweep or, for one that exists, replaces its launch and adds rows.
+type Submit struct {
+	Sweep int `cbor:"1,keyasint"`
+	// Key groups this submission's messages in DATA, and makes a repeated request harmless.
+	Key    string     `cbor:"2,keyasint"`
+	Spec   sweep.Spec `cbor:"3,keyasint"`
+	Launch uint64     `cbor:"4,keyasint"`
+	Rows   sweep.Rows `cbor:"5,keyasint,omitempty"`
+}
+
+// Amend sets what a sweep needs, and the pools and account that it may spend on.
+type Amend struct {
+	Sweep   int          `cbor:"1,keyasint"`
+	Limits  sweep.Limits `cbor:"2,keyasint"`
+	Pools   []string     `cbor:"3,keyasint"`
+	Account string       `cbor:"4,keyasint,omitempty"`
+}
+
+// Hold stops or resumes the starting of a sweep's tasks.
+type Hold struct {
+	Sweep  int        `cbor:"1,keyasint"`
+	Hold   sweep.Hold `cbor:"2,keyasint"`
+	Reason string     `cbor:"3,keyasint,omitempty"`
+}
+
+// Selection names tasks of a sweep. Cancel applies to the unfinished ones among them, and Retry to
+// the failed and cancelled ones. Remove takes the whole sweep.
+type Selection struct {
+	Sweep int         `cbor:"1,keyasint"`
+	Tasks sweep.Spans `cbor:"2,keyasint,omitempty"`
+}
+
+// Lease hands queued tasks to a pilot.
+type Lease struct {
+	ID    int         `cbor:"1,keyasint"`
+	Pilot string      `cbor:"2,keyasint"`
+	Sweep int         `cbor:"3,keyasint"`
+	Tasks sweep.Spans `cbor:"4,keyasint"`
+	// Slots is how many of the sweep's tasks the pilot may run at once, from all of its leases.
+	Slots int `cbor:"5,keyasint"`
+}
+
+// Return takes back tasks that a pilot never started.
+type Return struct {
+	Lease int   `cbor:"1,keyasint"`
+	Tasks []int `cbor:"2,keyasint"`
+}
+
+// Output notes how far the output of a running attempt is stored.
+type Output struct {
+	Lease int    `cbor:"1,keyasint"`
+	Task  int    `cbor:"2,keyasint"`
+	Pack  uint64 `cbor:"3,keyasint"`
+	Size  int64  `cbor:"4,keyasint"`
+}
+
+// Results ends attempts of one lease. It repeats where they ran, so that readers need no other record.
+type Results struct {
+	Lease   int            `cbor:"1,keyasint"`
+	Sweep   int            `cbor:"2,keyasint"`
+	Where   Where          `cbor:"3,keyasint"`
+	Results []sweep.Result `cbor:"4,keyasint"`
+}
+
+// Where is the place that an attempt ran in.
+type Where struct {
+	Pilot string `cbor:"1,keyasint"`
+	Pool  string `cbor:"2,keyasint"`
+	Node  string `cbor:"3,keyasint"`
+}
+
+// Phase is how far a pilot has come. It only ever moves forward.
+type Phase uint8
+
+// The phases.
+const (
+	Pending  Phase = iota // its job is requested
+	Running               // it has joined
+	Draining              // it gets no more leases
+	Ended                 // it holds no tasks, but its job may still hold a node
+	Gone                  // the scheduler has confirmed the end of its job
+)
+
+// Joined reports whether a pilot in this phase can hold tasks.
+func (p Phase) Joined() bool { return p == Running || p == Draining }
+
+// Pilot is all that is known of a pilot. Each record replaces the one before.
+type Pilot struct {
+	ID    string `cbor:"1,keyasint"`
+	Pool  string `cbor:"2,keyasint"`
+	Phase Phase  `cbor:"3,keyasint"`
+	CPUs  int    `cbor:"4,keyasint"`
+
+	// JobName is recorded before the job is submitted. A pilot started by hand has none.
+	JobName   string    `cbor:"5,keyasint,omitempty"`
+	JobID     string    `cbor:"6,keyasint,omitempty"`
+	Requested time.Time `cbor:"7,keyasint"`
+
+	// Instance tells the process that joined from any other that claims the same ID.
+	Instance string    `cbor:"8,keyasint,omitempty"`
+	Node     string    `cbor:"9,keyasint,omitempty"`
+	PID      int       `cbor:"10,keyasint,omitempty"`
+	Joined   time.Time `cbor:"11,keyasint,omitzero"`
+	// Life is how long after joining it stops its tasks. Zero: never.
+	Life time.Duration `cbor:"12,keyasint,omitempty"`
+	// Left says that it ended of its own accord, so its job should end without being cancelled.
+	Left bool `cbor:"13,keyasint,omitempty"`
+}
+
+// PoolPause stops a pool from growing, or lets it grow again if Reason is empty.
+type PoolPause struct {
+	Pool   string `cbor:"1,keyasint"`
+	Reason string `cbor:"2,keyasint,omitempty"`
+	// Broken says that its pilots failed, and that the user did not ask for the pause.
+	Broken bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Piece is a stretch of one attempt's output. An output pack in DATA is a list of pieces from one
+// sweep. Each attempt's pieces form a chain that leads from the last pack back to the first.
+type Piece struct {
+	Task     int    `cbor:"1,keyasint"`
+	Attempt  int    `cbor:"2,keyasint"`
+	Previous uint64 `cbor:"3,keyasint,omitempty"`
+	Stdout   []byte `cbor:"4,keyasint,omitempty"`
+	Stderr   []byte `cbor:"5,keyasint,omitempty"`
+}

@@ -1,0 +1,65 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"scaler/queue/wire"
+)
+
+// ServeClients starts answering clients.
+func (q *Queue) ServeClients() error {
+	s := q.state
+	return errors.Join(
+		serve(q, wire.Upload, s.Upload),
+		serve(q, wire.Submit, s.Submit),
+		serve(q, wire.Describe, s.Describe),
+		serve(q, wire.ListTasks, s.Tasks),
+		serve(q, wire.Cancel, s.Cancel),
+		serve(q, wire.Retry, s.Retry),
+		serve(q, wire.Pause, s.Pause),
+		serve(q, wire.PausePool, s.PausePoolByName),
+		serve(q, wire.Remove, func(request wire.RemoveRequest) (wire.Sweep, error) {
+			defer q.measure()
+			return s.Remove(request)
+		}),
+		serve(q, wire.GetStatus, func(wire.None) (wire.Status, error) {
+			status := s.Status()
+			status.Server = q.options.Server
+			return status, nil
+		}),
+		wire.Watch.Serve(q.options.Conn, func(sweep int, respond func(wire.Progress, error)) {
+			q.post(func() { q.watchers = append(q.watchers, watcher{sweep, respond}) })
+		}),
+	)
+}
+
+// serve answers a method with what decide returns, once that is on disk.
+func serve[Request, Reply any](q *Queue, method wire.Method[Request, Reply], decide func(Request) (Reply, error)) error {
+	return method.Serve(q.options.Conn, func(request Request, respond func(Reply, error)) {
+		q.post(func() {
+			reply, err := decide(request)
+			q.afterCommit(func(context.Context) { respond(reply, err) })
+		})
+	})
+}
+
+// watcher is a client that waits for news of a sweep.
+type watcher struct {
+	sweep   int
+	respond func(wire.Progress, error)
+}
+
+// answerWatchers answers those whose sweep has ended, or all of them.
+func (q *Queue) answerWatchers(all bool) {
+	q.watchers = slices.DeleteFunc(q.watchers, func(w watcher) bool {
+		if !all && !q.options.Server.Down && !q.state.Settled(w.sweep) {
+			return false
+		}
+		progress, err := q.state.Progress(w.sweep)
+		progress.Server = q.options.Server
+		q.afterCommit(func(context.Context) { w.respond(progress, err) })
+		return true
+	})
+}

@@ -1,0 +1,203 @@
+// Package state is the queue's state and its rules, with no I/O. State changes only by folding
+// ledger records (fold.go), whether they are being replayed or have just been decided. The other
+// files decide: they turn a request into records, and into orders for pilots.
+//
+// A State belongs to one goroutine.
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"scaler/queue/ledger"
+	"scaler/queue/placement"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+// State is the fold of the ledger, with what has been decided but not yet committed.
+type State struct {
+	sweeps map[int]*sweepState
+	byName map[string]*sweepState
+	byKey  map[string]*sweepState
+	// waiting holds the sweeps that may have queued tasks, so that dispatch need not visit the rest.
+	waiting map[int]*sweepState
+	pilots  map[string]*pilotState
+	leases  map[int]*leaseState
+	pauses  map[string]ledger.PoolPause
+
+	lastSweep, lastPilot, lastLease int
+
+	// What follows is not in the ledger.
+	now     time.Time
+	pools   []wire.Pool
+	disk    wire.Disk
+	closing bool
+	uploads map[string]*upload
+	outcome Outcome
+}
+
+// Outcome is what decisions have produced. Nothing in it may be acted on before Draft is committed.
+type Outcome struct {
+	Draft      *ledger.Draft
+	Deliveries []Delivery
+	// Discards lists keys whose data is no longer needed.
+	Discards []string
+}
+
+// Delivery is an order for a pilot. A lease's tasks still lack their values, which are in Rows.
+type Delivery struct {
+	Session wire.Session
+	Order   wire.Order
+	Rows    sweep.Rows
+}
+
+type sweepState struct {
+	id      int
+	spec    sweep.Spec
+	terms   ledger.Amend
+	hold    ledger.Hold
+	launch  uint64
+	keys    []string // output is stored under the first
+	digests []string // of each set of rows that has been submitted
+	rows    sweep.Rows
+	widest  int
+	tasks   table
+	leases  map[int]*leaseState
+	slots   int
+	removed bool
+
+	submitted, finished time.Time
+	runtimes            runtimes
+	// spent has an entry only for an unfinished task that has had to run again.
+	spent map[int]spending
+	// Failures since the sweep was last resumed.
+	failures    int
+	failedCores time.Duration
+}
+
+// spending is what a task's unsuccessful attempts have used up.
+type spending struct {
+	retries, reruns, interruptions int
+	cutAfter                       time.Duration // how long it had run when a walltime last ended it
+}
+
+type pilotState struct {
+	ledger.Pilot
+	lanes     []placement.Lane
+	leases    map[int]*leaseState
+	idleSince time.Time
+	// session is empty while the pilot is not known to be listening.
+	session wire.Session
+}
+
+type leaseState struct {
+	id      int
+	sweep   *sweepState
+	pilot   *pilotState
+	cpus    int
+	granted time.Time
+	tasks   []heldTask // by position
+	open    int
+}
+
+type heldTask struct {
+	position, attempt int
+	closed            bool
+	// void says that the task was cancelled: the attempt holds its cores, but decides nothing.
+	void       bool
+	output     uint64
+	outputSize int64
+}
+
+// New returns the state of an empty ledger. Drafts will follow the position end.
+func New(end ledger.Position) *State {
+	return &State{
+		sweeps: map[int]*sweepState{}, byName: map[string]*sweepState{}, byKey: map[string]*sweepState{},
+		waiting: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
+		pauses: map[string]ledger.PoolPause{}, uploads: map[string]*upload{},
+		outcome: Outcome{Draft: ledger.NewDraft(end)},
+	}
+}
+
+// SetTime sets the time of the decisions that follow.
+func (s *State) SetTime(now time.Time) { s.now = now }
+
+// SetPools says which pools exist.
+func (s *State) SetPools(pools []wire.Pool) { s.pools = pools }
+
+// Disk gives access to the state directory's size and budget.
+func (s *State) Disk() *wire.Disk { return &s.disk }
+
+// Undecided reports whether there is nothing to take.
+func (s *State) Undecided() bool {
+	return s.outcome.Draft.Empty() && len(s.outcome.Deliveries) == 0 && len(s.outcome.Discards) == 0
+}
+
+// Take hands over what has been decided since the last call.
+func (s *State) Take() Outcome {
+	taken := s.outcome
+	s.outcome = Outcome{Draft: ledger.NewDraft(taken.Draft.End())}
+	return taken
+}
+
+func (s *State) write(record ledger.Record) {
+	s.Apply(s.outcome.Draft.Add(s.now, record), s.now, record)
+}
+
+// order sends an order to a pilot that is listening. One that is not gets it when it joins again.
+func (s *State) order(pilot *pilotState, order wire.Order, rows sweep.Rows) {
+	if pilot.session != "" {
+		s.outcome.Deliveries = append(s.outcome.Deliveries, Delivery{Session: pilot.session, Order: order, Rows: rows})
+	}
+}
+
+// held finds a task that the lease still holds.
+func (l *leaseState) held(position int) *heldTask {
+	i, found := slices.BinarySearchFunc(l.tasks, position, func(t heldTask, position int) int { return t.position - position })
+	if !found || l.tasks[i].closed {
+		return nil
+	}
+	return &l.tasks[i]
+}
+
+// holding yields the tasks that the lease still holds.
+func (l *leaseState) holding(yield func(*heldTask) bool) {
+	for i := range l.tasks {
+		if !l.tasks[i].closed && !yield(&l.tasks[i]) {
+			return
+		}
+	}
+}
+
+func (l *leaseState) lane() *placement.Lane {
+	pilot := l.pilot
+	i := slices.IndexFunc(pilot.lanes, func(lane placement.Lane) bool { return lane.Sweep == l.sweep.id && lane.CPUs == l.cpus })
+	if i < 0 {
+		i = len(pilot.lanes)
+		pilot.lanes = append(pilot.lanes, placement.Lane{Sweep: l.sweep.id, CPUs: l.cpus})
+	}
+	return &pilot.lanes[i]
+}
+
+func (p *pilotState) where() ledger.Where {
+	return ledger.Where{Pilot: p.ID, Pool: p.Pool, Node: p.Node}
+}
+
+// inOrder returns a map's values by ascending id, to keep decisions repeatable.
+func inOrder[V any](byID map[int]V) []V {
+	values := make([]V, 0, len(byID))
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		values = append(values, byID[id])
+	}
+	return values
+}
+
+// pilotsInOrder returns the pilots, oldest first.
+func (s *State) pilotsInOrder() []*pilotState {
+	return slices.SortedFunc(maps.Values(s.pilots), func(a, b *pilotState) int {
+		return cmp.Or(len(a.ID)-len(b.ID), cmp.Compare(a.ID, b.ID))
+	})
+}

@@ -1,0 +1,185 @@
+package state
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"scaler/queue/ledger"
+	"scaler/queue/placement"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
+)
+
+// pageTasks is the most tasks that one reply lists.
+const pageTasks = 8192
+
+// status counts the tasks that wait on a pilot as queued, which is what they are to a user.
+func (sw *sweepState) status() wire.Sweep {
+	counts := sw.tasks.counts
+	waiting := max(0, counts[sweep.Running]-sw.slots)
+	counts[sweep.Running] -= waiting
+	counts[sweep.Queued] += waiting
+	return wire.Sweep{
+		ID: sw.id, Spec: sw.spec, Limits: sw.terms.Limits, Tasks: counts, Hold: sw.hold.Hold, HoldReason: sw.hold.Reason,
+		Busy: len(sw.leases) > 0, Submitted: sw.submitted, Finished: sw.finished,
+	}
+}
+
+func (s *State) describe(sw *sweepState) wire.Description {
+	return wire.Description{Sweep: sw.status(), Rows: sw.rows, Seq: s.outcome.Draft.End().Ledger}
+}
+
+// Describe returns a sweep with its rows.
+func (s *State) Describe(idOrName string) (wire.Description, error) {
+	sw, err := s.find(idOrName)
+	if err != nil {
+		return wire.Description{}, err
+	}
+	return s.describe(sw), nil
+}
+
+// Settled reports whether waiting for the sweep is pointless: it has ended, or is gone.
+func (s *State) Settled(id int) bool {
+	sw := s.sweeps[id]
+	return sw == nil || sw.tasks.counts.Unfinished() == 0 && len(sw.leases) == 0
+}
+
+// Progress returns what someone who waits for a sweep wants to know.
+func (s *State) Progress(id int) (wire.Progress, error) {
+	sw, err := s.find(strconv.Itoa(id))
+	if err != nil {
+		return wire.Progress{}, err
+	}
+	return wire.Progress{Sweep: sw.status(), Seq: s.outcome.Draft.End().Ledger, Pools: s.Pools(), Disk: s.disk}, nil
+}
+
+// Status returns the whole queue at a glance.
+func (s *State) Status() wire.Status {
+	status := wire.Status{Pools: s.Pools(), Disk: s.disk}
+	for _, sw := range inOrder(s.sweeps) {
+		status.Sweeps = append(status.Sweeps, sw.status())
+	}
+	for _, pilot := range s.pilotsInOrder() {
+		place := pilot.place(s.now)
+		status.Pilots = append(status.Pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: place.CPUs - place.Free()})
+	}
+	return status
+}
+
+// Pools returns the pools, with their pauses and pilots.
+func (s *State) Pools() []wire.Pool {
+	pools := slices.Clone(s.pools)
+	for i := range pools {
+		pool := &pools[i]
+		pool.Pause = s.pauses[pool.Name]
+		for _, pilot := range s.pilots {
+			switch {
+			case pilot.Pool != pool.Name || pilot.Phase >= ledger.Ended:
+			case pilot.Phase == ledger.Pending:
+				pool.Pending++
+			default:
+				pool.Running++
+			}
+		}
+	}
+	return pools
+}
+
+// Tasks returns a page of a sweep's tasks.
+func (s *State) Tasks(request wire.TasksRequest) (wire.TasksReply, error) {
+	sw, err := s.find(strconv.Itoa(request.Sweep))
+	if err != nil {
+		return wire.TasksReply{}, err
+	}
+	wanted := statesOf(request.States...)
+	if wanted == 0 {
+		wanted = ^wanted
+	}
+	candidates := wanted
+	if wanted.has(sweep.Queued) {
+		candidates |= statesOf(sweep.Running)
+	}
+	live := sw.liveAttempts(s.now)
+	rest := sweep.Span{First: max(0, request.Span.First), End: min(request.Span.End, sw.tasks.size())}
+	var tasks []wire.TaskStatus
+	for ; len(tasks) < pageTasks; rest.First++ {
+		if rest.First = sw.tasks.find(rest, candidates); rest.First >= rest.End {
+			return wire.TasksReply{Tasks: tasks, Next: request.Span.End}, nil
+		}
+		t := sw.tasks.get(rest.First)
+		status := wire.TaskStatus{Position: rest.First, State: t.state(), Attempts: t.attempts(), Record: t.record(), Live: live[rest.First]}
+		if status.State == sweep.Running && status.Live == nil {
+			status.State, status.Attempts = sweep.Queued, status.Attempts-1
+		}
+		if wanted.has(status.State) {
+			tasks = append(tasks, status)
+		}
+	}
+	return wire.TasksReply{Tasks: tasks, Next: rest.First}, nil
+}
+
+// liveAttempts returns, by position, the attempts that hold a slot. Pilots start tasks in order.
+func (sw *sweepState) liveAttempts(now time.Time) map[int]*wire.Live {
+	live := map[int]*wire.Live{}
+	taken := map[*placement.Lane]int{}
+	for _, lease := range inOrder(sw.leases) {
+		lane := lease.lane()
+		for held := range lease.holding {
+			if taken[lane]++; taken[lane] > lane.Slots {
+				break
+			}
+			if held.attempt == sw.tasks.get(held.position).attempts() {
+				live[held.position] = &wire.Live{Where: lease.pilot.where(), Runtime: now.Sub(lease.granted), Output: held.output}
+			}
+		}
+	}
+	return live
+}
+
+// Snapshot is what the autoscaler plans from. It shares nothing with the state.
+type Snapshot struct {
+	Demands []placement.Demand
+	Pilots  []PilotView // oldest first
+	Pauses  map[string]ledger.PoolPause
+}
+
+// PilotView is a pilot with its load.
+type PilotView struct {
+	ledger.Pilot
+	Place     placement.Pilot
+	Idle      time.Duration
+	Connected bool
+}
+
+// Snapshot returns the demand and the pilots.
+func (s *State) Snapshot() Snapshot {
+	snapshot := Snapshot{Demands: s.demands(), Pauses: maps.Clone(s.pauses)}
+	for _, pilot := range s.pilotsInOrder() {
+		snapshot.Pilots = append(snapshot.Pilots, PilotView{
+			Pilot: pilot.Pilot, Place: pilot.place(s.now), Idle: pilot.idleFor(s.now), Connected: pilot.session != "",
+		})
+	}
+	return snapshot
+}
+
+// HasWork reports whether any task lacks an outcome.
+func (s *State) HasWork() bool { return len(s.waiting) > 0 || len(s.leases) > 0 }
+
+// HasPilots reports whether any job may still hold a node.
+func (s *State) HasPilots() bool { return len(s.pilots) > 0 }
+
+// Idle reports whether nothing runs, and nothing will unless someone asks for it.
+func (s *State) Idle() bool {
+	if len(s.leases) > 0 || len(s.uploads) > 0 {
+		return false
+	}
+	usable := slices.ContainsFunc(s.Pools(), func(pool wire.Pool) bool { return pool.Pause.Reason == "" || pool.Pending+pool.Running > 0 })
+	for _, sw := range s.waiting {
+		if usable && sw.hold.Hold == sweep.Released {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,97 @@
+package sweep
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"scaler/internal/shell"
+)
+
+// Launch is what a pilot needs to start a sweep's tasks. It can hold secrets, so it is stored apart
+// from the ledger, never displayed, and overwritten when the sweep is removed.
+type Launch struct {
+	Args []Template `cbor:"1,keyasint"`
+	Dir  string     `cbor:"2,keyasint"`
+	// Env comes from --env and beats Inherited, the submitter's environment.
+	Env       []string `cbor:"3,keyasint,omitempty"`
+	Inherited []string `cbor:"4,keyasint,omitempty"`
+	// Variables names the environment variable that carries each field of a row.
+	Variables []string `cbor:"5,keyasint,omitempty"`
+	// Stdout and Stderr name files that take the output in place of the queue.
+	Stdout Template `cbor:"6,keyasint,omitempty"`
+	Stderr Template `cbor:"7,keyasint,omitempty"`
+	// Host is where it was submitted. Some inherited variables mean nothing anywhere else.
+	Host string `cbor:"8,keyasint,omitempty"`
+}
+
+// Template is a string with places for a task's values.
+type Template []Part
+
+// Part is literal Text, or the value of a Field.
+type Part struct {
+	Form  Form   `cbor:"1,keyasint,omitempty"`
+	Text  string `cbor:"2,keyasint,omitempty"`
+	Field int    `cbor:"3,keyasint,omitempty"`
+}
+
+// IndexField is the Field that stands for the task's index.
+const IndexField = -1
+
+// Form is how a Part is written out.
+type Form uint8
+
+// The forms.
+const (
+	Literal Form = iota
+	Plain
+	Quoted  // as one word for a POSIX shell
+	Integer // refused unless it is one: shells evaluate whatever reaches their arithmetic
+)
+
+var integerForm = regexp.MustCompile(`^[-+]?[0-9]+$`)
+
+// Expand fills the template in for one task.
+func (t Template) Expand(index int, values []string) (string, error) {
+	if len(t) == 1 && t[0].Form == Literal {
+		return t[0].Text, nil
+	}
+	var text strings.Builder
+	for _, part := range t {
+		value := part.Text
+		switch {
+		case part.Form == Literal:
+		case part.Field == IndexField:
+			value = strconv.Itoa(index)
+		default:
+			value = values[part.Field]
+		}
+		if part.Form == Integer && !integerForm.MatchString(value) {
+			return "", fmt.Errorf("the value %.40q is used in shell arithmetic but is not a whole number", value)
+		}
+		if part.Form == Quoted {
+			value = shell.Quote(value)
+		}
+		text.WriteString(value)
+	}
+	return text.String(), nil
+}
+
+// Argv returns one task's command line.
+func (l *Launch) Argv(index int, values []string) ([]string, error) {
+	argv := make([]string, len(l.Args))
+	for i, arg := range l.Args {
+		var err error
+		if argv[i], err = arg.Expand(index, values); err != nil {
+			return nil, err
+		}
+	}
+	return argv, nil
+}
+
+// Uses reports whether the template has a place for the field.
+func (t Template) Uses(field int) bool {
+	return slices.ContainsFunc(t, func(part Part) bool { return part.Form != Literal && part.Field == field })
+}

@@ -1,0 +1,194 @@
+package wire
+
+import (
+	"time"
+
+	"scaler/queue/ledger"
+	"scaler/queue/sweep"
+)
+
+// What clients ask of the server. A sweep is named by a string that is its id or its name.
+const (
+	Upload    Method[UploadRequest, uint64]      = "sweep.upload"
+	Submit    Method[SubmitRequest, SubmitReply] = "sweep.submit"
+	Describe  Method[string, Description]        = "sweep.describe"
+	Watch     Method[int, Progress]              = "sweep.watch"
+	ListTasks Method[TasksRequest, TasksReply]   = "sweep.tasks"
+	Cancel    Method[Selection, Change]          = "sweep.cancel"
+	Retry     Method[RetryRequest, Change]       = "sweep.retry"
+	Pause     Method[PauseRequest, Sweep]        = "sweep.pause"
+	Remove    Method[RemoveRequest, Sweep]       = "sweep.remove"
+	PausePool Method[PauseRequest, None]         = "pool.pause"
+	GetStatus Method[None, Status]               = "queue.status"
+)
+
+// ClientName names the connections of clients.
+const ClientName = "client"
+
+// UploadRequest stores an encoded sweep.Pack ahead of the submission with the same key. The reply is
+// its sequence. Packs that no submission claims are deleted.
+type UploadRequest struct {
+	Key  string
+	Pack []byte
+}
+
+// SubmitRequest creates a sweep, or resumes the one with the same name.
+type SubmitRequest struct {
+	Key    string
+	Spec   sweep.Spec
+	Limits sweep.Limits
+	Launch []byte // an encoded sweep.Launch
+	Paused bool
+	// Rows are added to the sweep, which must have Existing rows so far.
+	Rows     sweep.Rows
+	Existing int
+	Extend   bool
+}
+
+// SubmitReply describes the sweep as of the ledger batch Seq.
+type SubmitReply struct {
+	Description
+	Resumed bool
+}
+
+// Sweep is a sweep's status.
+type Sweep struct {
+	ID         int
+	Spec       sweep.Spec
+	Limits     sweep.Limits
+	Tasks      sweep.Counts
+	Hold       sweep.Hold
+	HoldReason string
+	// Busy says that some pilot still holds tasks of it, if only to stop them.
+	Busy                bool
+	Submitted, Finished time.Time
+}
+
+// Description is a sweep with its rows, as of the ledger batch Seq.
+type Description struct {
+	Sweep
+	Rows sweep.Rows
+	Seq  uint64
+}
+
+// Progress is what someone who waits for a sweep wants to know, as of the ledger batch Seq. It comes
+// after a short while, or at once if the sweep ends.
+type Progress struct {
+	Sweep
+	Seq    uint64
+	Server Server
+	Pools  []Pool
+	Disk   Disk
+}
+
+// TasksRequest lists tasks in a span, in any of the states. No states stand for all.
+type TasksRequest struct {
+	Sweep  int
+	Span   sweep.Span
+	States []sweep.State
+}
+
+// TasksReply is a page of tasks. The rest of the span starts at Next.
+type TasksReply struct {
+	Tasks []TaskStatus
+	Next  int
+}
+
+// TaskStatus says where a task stands, and where to read the rest.
+type TaskStatus struct {
+	_        struct{} `cbor:",toarray"`
+	Position int
+	State    sweep.State
+	Attempts int
+	Record   uint64 // the ledger batch with its latest result
+	Live     *Live  // its latest attempt, if that has not ended
+}
+
+// Live is an attempt that a pilot is running.
+type Live struct {
+	Where   ledger.Where
+	Runtime time.Duration
+	Output  uint64
+}
+
+// Selection names tasks by index. No ranges stand for all.
+type Selection struct {
+	Sweep  string
+	Ranges []sweep.Range
+}
+
+// RetryRequest queues failed and cancelled tasks again. Its non-zero fields change the sweep.
+type RetryRequest struct {
+	Selection
+	CPUs      int
+	Time      time.Duration
+	MaxOutput int64
+	Pool      string
+}
+
+// Change says how many tasks a request affected.
+type Change struct {
+	Sweep Sweep
+	Tasks int
+}
+
+// PauseRequest pauses or resumes a sweep or a pool.
+type PauseRequest struct {
+	Name   string
+	Paused bool
+}
+
+// RemoveRequest deletes a sweep. Without Force it must have no unfinished tasks.
+type RemoveRequest struct {
+	Sweep string
+	Force bool
+}
+
+// Status is the whole queue at a glance.
+type Status struct {
+	Server Server
+	Sweeps []Sweep
+	Pilots []Pilot
+	Pools  []Pool
+	Disk   Disk
+}
+
+// Server identifies the process that answers.
+type Server struct {
+	PID  int
+	Host string
+	// Down says that it only reads the state directory for clients, and runs nothing.
+	Down bool
+	// Since is when it started or, if Down, when the last real server stopped.
+	Since time.Time
+	// Trouble says what went wrong with that last server, if anything did.
+	Trouble string
+}
+
+// Pilot is a pilot's status.
+type Pilot struct {
+	ledger.Pilot
+	Booked int // cores
+}
+
+// Pool is one kind of node, with the autoscaler's view of it.
+type Pool struct {
+	Name, Scheduler, Account string
+	CPUs, MaxNodes           int
+	Walltime                 time.Duration
+	// Reason says why the pool is the size that it is, and Trouble what went wrong last.
+	Reason, Trouble string
+
+	// The queue fills in the rest.
+	Pause            ledger.PoolPause
+	Pending, Running int
+}
+
+// Disk is the state directory's size against its budget.
+type Disk struct{ Used, Budget int64 }
+
+// Tight reports whether dispatch is paused. The last tenth is kept for the tasks that already run.
+func (d Disk) Tight() bool { return d.Budget > 0 && d.Used >= d.Budget-d.Budget/10 }
+
+// Full reports whether the budget is spent.
+func (d Disk) Full() bool { return d.Budget > 0 && d.Used >= d.Budget }

@@ -1,0 +1,109 @@
+package wire
+
+import (
+	"strings"
+	"time"
+
+	"scaler/queue/sweep"
+)
+
+// What pilots ask of the server. A refusal of either means that the pilot has been given up.
+const (
+	Join       Method[JoinRequest, JoinReply] = "pilot.join"
+	SendReport Method[*Report, None]          = "pilot.report"
+)
+
+// Session names one connection of a pilot. Each has a work queue of its own, so that nothing left
+// over from an earlier connection or server can acknowledge a newer message.
+type Session string
+
+const workPrefix = "WORK_"
+
+// SessionOf returns the session whose Name this is.
+func SessionOf(name string) Session { return Session(strings.TrimPrefix(name, workPrefix)) }
+
+// Consumer is the name of each work queue's pull consumer.
+const Consumer = "pilot"
+
+// Name is the name of the session's connection, of its work queue, and of that queue's subject.
+func (s Session) Name() string { return workPrefix + string(s) }
+
+// ProbeSubject is where the server asks a silent pilot to prove that it lives by joining again.
+func (s Session) ProbeSubject() string { return "probe." + string(s) }
+
+// JoinRequest opens a session.
+type JoinRequest struct {
+	Pilot    string // empty for one started by hand
+	Instance string
+	Session  Session
+	Node     string
+	PID      int
+	CPUs     int
+	Life     time.Duration // until it must stop its tasks; zero for never
+	// Held lists the leases that the pilot has already, which are renewed rather than sent again.
+	Held []int
+}
+
+// JoinReply accepts a pilot.
+type JoinReply struct {
+	Pilot       string
+	AckDeadline time.Duration
+}
+
+// Order is one message of a work queue. Exactly one field is set.
+type Order struct {
+	Lease *Lease `cbor:",omitempty"`
+	Renew int    `cbor:",omitempty"` // this message now stands for that lease
+	Kill  *Kill  `cbor:",omitempty"`
+	Drain bool   `cbor:",omitempty"` // finish what runs, then leave
+	Stop  bool   `cbor:",omitempty"` // interrupt what runs, then leave
+}
+
+// Lease is a batch of tasks for a pilot.
+type Lease struct {
+	ID, Sweep int
+	Launch    uint64
+	Limits    sweep.Limits
+	Slots     int
+	Tasks     []Task
+}
+
+// Task is one attempt to make.
+type Task struct {
+	_                        struct{} `cbor:",toarray"`
+	Position, Index, Attempt int
+	Values                   []string
+}
+
+// Kill stops tasks. Those that the pilot is not running, it hands back.
+type Kill struct {
+	Lease  int
+	Tasks  []int
+	Ending sweep.Ending
+	Reason string
+}
+
+// Report is what happened on a pilot. Its reply comes once all of it is on disk. Reports also make
+// up a pilot's spool file, which a later version must be able to read.
+type Report struct {
+	Pilot    string         `cbor:"1,keyasint"`
+	Leases   []*LeaseReport `cbor:"2,keyasint,omitempty"`
+	Draining bool           `cbor:"3,keyasint,omitempty"` // it wants no more leases
+	Leaving  bool           `cbor:"4,keyasint,omitempty"` // it has reported every task that it started
+}
+
+// LeaseReport is the part of a report that concerns one lease.
+type LeaseReport struct {
+	Lease    int            `cbor:"1,keyasint"`
+	Output   []Chunk        `cbor:"2,keyasint,omitempty"`
+	Results  []sweep.Result `cbor:"3,keyasint,omitempty"`
+	Returned []int          `cbor:"4,keyasint,omitempty"`
+}
+
+// Chunk is output of a task. Offset counts what came before it, on both streams together.
+type Chunk struct {
+	Task   int    `cbor:"1,keyasint"`
+	Offset int64  `cbor:"2,keyasint,omitempty"`
+	Stdout []byte `cbor:"3,keyasint,omitempty"`
+	Stderr []byte `cbor:"4,keyasint,omitempty"`
+}
