@@ -79,8 +79,8 @@ func (q *Queue) join(request wire.JoinRequest, respond func(wire.JoinReply, erro
 func (q *Queue) report(report *wire.Report) (wire.None, error) {
 	err := q.state.Report(report)
 	if err == nil && report.Leaving {
+		// Its session ends with its connection: ending it now could cut off the reply.
 		q.options.Log.Info("pilot left", "pilot", report.Pilot)
-		q.endSession(report.Pilot)
 	}
 	return wire.None{}, err
 }
@@ -96,9 +96,13 @@ func (q *Queue) endSession(pilot string) {
 // Disconnected tells the queue that the NATS connection with the given name has closed.
 func (q *Queue) Disconnected(name string) {
 	q.post(func() {
-		if pilot, ok := q.liveness.pilots[wire.SessionOf(name)]; ok {
+		switch pilot, ok := q.liveness.pilots[wire.SessionOf(name)]; {
+		case !ok:
+		case q.state.Pilot(pilot).Phase.Joined():
 			q.options.Log.Info("pilot disconnected", "pilot", pilot)
 			q.suspect(pilot, q.ackDeadline)
+		default:
+			q.endSession(pilot)
 		}
 	})
 }

@@ -61,8 +61,7 @@ func (c *console) errors() io.Writer {
 // tell writes a message on a line of its own. If stderr fails, there is nowhere to say so.
 func (c *console) tell(format string, args ...any) {
 	c.startLine()
-	lines := strings.Split(strings.TrimRight(fmt.Sprintf(format, args...), "\n"), "\n")
-	for _, line := range lines {
+	for line := range strings.SplitSeq(strings.TrimRight(fmt.Sprintf(format, args...), "\n"), "\n") {
 		_, _ = fmt.Fprintln(c.stderr, printable(line))
 	}
 }

@@ -141,7 +141,7 @@ func (f *sweepFlags) launch(argv []string, rows *client.RowSet) (launch sweep.La
 	if info, err := os.Stat(launch.Dir); err != nil || !info.IsDir() {
 		return launch, fmt.Errorf("--cwd: there is no directory %s", launch.Dir)
 	}
-	if argv == nil { // --commands: the row is the script
+	if len(argv) == 0 { // --commands: the row is the script
 		launch.Args = []sweep.Template{{{Text: "/bin/sh"}}, {{Text: "-c"}}, {{Form: sweep.Plain}}}
 	} else if launch.Args, err = scope.Command(argv); err != nil {
 		return launch, err

@@ -22,7 +22,10 @@ func JSONLines(r io.Reader) (*client.RowSet, error) {
 			return errors.New("it is not UTF-8: save the file in that encoding")
 		}
 		var object map[string]json.RawMessage
-		if err := json.Unmarshal([]byte(line), &object); err != nil || len(object) == 0 {
+		err := json.Unmarshal([]byte(line), &object)
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			return fmt.Errorf("column %d: %w: each line must be one object in plain JSON, without NaN, comments or a last comma", syntax.Offset, err)
+		} else if len(object) == 0 {
 			return fmt.Errorf(`each line must be one JSON object, such as {"alpha": 0.5}, and this is %.40q`, line)
 		}
 		if rows == nil {

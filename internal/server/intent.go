@@ -89,7 +89,7 @@ func resolve(ctx context.Context, intent Intent, at situation) (resolution, erro
 		return resolution{setup: last}, nil
 	}
 	bound := at.hasWork || at.hasJob
-	if intent.Reconfigure || !(at.live || bound || last.Standing) {
+	if intent.Reconfigure || (!at.live && !bound && !last.Standing) {
 		return fresh(last.UsedScheduler)
 	}
 	next := last

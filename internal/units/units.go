@@ -36,7 +36,7 @@ func ParseSize(text string) (int64, error) {
 	return size, nil
 }
 
-// FormatSize prints a size to about three digits, in a form that ParseSize reads.
+// FormatSize prints a size to four digits, in a form that ParseSize reads.
 func FormatSize(size int64) string {
 	return gounits.CustomSize("%.4g%s", float64(size), 1024, []string{"B", "K", "M", "G", "T"})
 }

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+func coldStart(s *site) error {
+	return report(figure{"scaler run -- true, from nothing", "s", func() (float64, error) { return s.cold("run", "true") }})
+}
+
+// useIdleSlurm stands in for a SLURM that starts no job. Its sbatch notes when it was called.
+func (s *site) useIdleSlurm() (err error) {
+	for name, script := range map[string]string{
+		"sinfo":   `echo 'small*|1:00:00|4|24|24576'`,
+		"sbatch":  `date +%s%N >> ` + s.path("called") + `; echo "$$|${2#*=}|PENDING|Priority" >> ` + s.path("jobs") + `; echo $$`,
+		"squeue":  `cat ` + s.path("jobs"),
+		"scancel": `: > ` + s.path("jobs"),
+	} {
+		err = errors.Join(err, os.WriteFile(s.path(name), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	}
+	s.env = []string{"SCALER_SCHEDULER=slurm", "PATH=" + s.dir + ":" + os.Getenv("PATH")}
+	return err
+}
+
+func firstSbatch(s *site) error {
+	if err := s.useIdleSlurm(); err != nil {
+		return err
+	}
+	return report(figure{"scaler submit to sbatch, with no server up", "s", func() (float64, error) {
+		if err := errors.Join(s.reset(), os.RemoveAll(s.path("called"))); err != nil {
+			return 0, err
+		}
+		began := time.Now()
+		if err := s.scaler("submit", "true"); err != nil {
+			return 0, err
+		}
+		for range 500 {
+			var called int64
+			text, _ := os.ReadFile(s.path("called")) // until then there is none
+			if _, err := fmt.Sscanf(string(text), "%d\n", &called); err == nil {
+				return time.Unix(0, called).Sub(began).Seconds(), nil
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+		return 0, errors.New("sbatch was not called")
+	}})
+}
+
+func hugeArray(s *site) error {
+	if err := s.useIdleSlurm(); err != nil {
+		return err
+	}
+	return report(figure{"submit --array 1-10000000, with no server up", "s", func() (float64, error) {
+		return s.cold("submit", "--array=1-10000000", "true")
+	}})
+}
+
+// queuedMemory reads the server's peak resident memory once a million tasks wait for pilots.
+func queuedMemory(s *site) error {
+	var table strings.Builder
+	table.WriteString("alpha,input\n")
+	for i := range 1_000_000 {
+		fmt.Fprintf(&table, "%.6f,data/run-%07d/frames.fits\n", float64(i)/7, i)
+	}
+	if err := errors.Join(s.useIdleSlurm(), os.WriteFile(s.path("rows.csv"), []byte(table.String()), 0o600)); err != nil {
+		return err
+	}
+	peak := func(rows string) func() (float64, error) {
+		return func() (float64, error) {
+			if _, err := s.cold("submit", rows, "true"); err != nil {
+				return 0, err
+			}
+			found, err := s.status()
+			if err != nil {
+				return 0, err
+			}
+			server, err := procfs.NewProc(found.Server.PID)
+			if err != nil {
+				return 0, err
+			}
+			memory, err := server.NewStatus()
+			return float64(memory.VmHWM) / 1e6, err
+		}
+	}
+	return report(
+		figure{"server, a million tasks as a range", "MB", peak("--array=1-1000000")},
+		figure{"server, a million CSV rows", "MB", peak("--csv=rows.csv")},
+	)
+}

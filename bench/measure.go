@@ -1,0 +1,104 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// site is where one benchmark runs scaler.
+type site struct {
+	binary, dir string
+	env         []string
+}
+
+func (s *site) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *site) output(args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(s.binary, args...)
+	cmd.Dir, cmd.Stderr = s.dir, &stderr
+	cmd.Env = slices.Concat(os.Environ(), []string{"SCALER_DIR=" + s.path("state"), "SCALER_SCHEDULER=local", "SCALER_LISTEN=127.0.0.1"}, s.env)
+	stdout, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("scaler %s: %w\n%s", args[0], err, &stderr)
+	}
+	return stdout, err
+}
+
+func (s *site) scaler(args ...string) error {
+	_, err := s.output(args...)
+	return err
+}
+
+type status struct {
+	Server struct{ PID int }
+	Tasks  struct{ Queued, Running int }
+	Pilots []struct{ PID int }
+}
+
+func (s *site) status() (found status, err error) {
+	text, err := s.output("status", "--json")
+	if err == nil {
+		err = json.Unmarshal(text, &found)
+	}
+	return found, err
+}
+
+// reset stops the server and deletes its state.
+func (s *site) reset() error {
+	if err := s.scaler("down"); err != nil {
+		return err
+	}
+	return os.RemoveAll(s.path("state"))
+}
+
+// cold returns how many seconds scaler takes with no server and no state directory.
+func (s *site) cold(args ...string) (float64, error) {
+	if err := s.reset(); err != nil {
+		return 0, err
+	}
+	return seconds(func() error { return s.scaler(args...) })
+}
+
+func seconds(work func() error) (float64, error) {
+	began := time.Now()
+	err := work()
+	return time.Since(began).Seconds(), err
+}
+
+// figure is one thing to measure.
+type figure struct {
+	name, unit string
+	measure    func() (float64, error)
+}
+
+// compare measures the figures turn about, prints them, and returns their medians.
+func compare(figures ...figure) (medians []float64, err error) {
+	samples := make([][]float64, len(figures))
+	for range *rounds {
+		for i, f := range figures {
+			value, err := f.measure()
+			if err != nil {
+				return nil, err
+			}
+			samples[i] = append(samples[i], value)
+		}
+	}
+	for i, values := range samples {
+		slices.Sort(values)
+		medians = append(medians, values[len(values)/2])
+		fmt.Printf("  %-44s %9.3f %s (%.3f to %.3f)\n", figures[i].name, medians[i], figures[i].unit, values[0], values[len(values)-1])
+	}
+	return medians, nil
+}
+
+func report(figures ...figure) error {
+	_, err := compare(figures...)
+	return err
+}
