@@ -11,8 +11,8 @@ import (
 
 // Adapter submits, lists and cancels jobs. Its methods may be called at the same time.
 type Adapter interface {
-	// Discover describes a partition, or the default one if the name is empty.
-	Discover(ctx context.Context, partition string) (Partition, error)
+	// Discover lists the types of node in each partition. There is at least one.
+	Discover(ctx context.Context) ([]NodeType, error)
 	// Submit returns the new job's id. After an error other than ErrRejected or ErrLimit the job
 	// may exist all the same, and List will find it by name.
 	Submit(ctx context.Context, request Request) (id string, err error)
@@ -37,27 +37,21 @@ var (
 	ErrNoCluster = errors.New("no cluster is configured")
 )
 
-// Partition is a set of nodes that jobs can be sent to.
-type Partition struct {
-	Name string
-	// CPUs and Memory are those of its most common node.
-	CPUs   int
-	Memory int64
-	// TimeLimit is zero if there is none.
-	TimeLimit time.Duration
-}
-
 // Request is a job to submit: one process on one node.
 type Request struct {
 	Name               string // unique
 	Argv               []string
 	Log                string // the file that takes its stdout and stderr
 	Partition, Account string
-	CPUs               int
+	CPUs, GPUs         int
 	// Memory is zero for the site's default, or else for all of a WholeNode.
 	Memory    int64
 	WholeNode bool
 	Walltime  time.Duration
+	// Setup is lines of shell to run first, and Args are the user's own for the submit command.
+	Setup, Args []string
+	// Exclude lists hosts to stay off, where the scheduler can be told so.
+	Exclude []string
 }
 
 // Job identifies one of our jobs. Its ID is empty if the submission was never confirmed.
@@ -89,6 +83,7 @@ type Status struct {
 
 // Grant is what a job was given. Zero fields are not known.
 type Grant struct {
-	CPUs int
-	End  time.Time
+	CPUs   int
+	Memory int64
+	End    time.Time
 }

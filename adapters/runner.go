@@ -12,8 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"scaler/internal/shell"
 )
 
 // Runner runs a scheduler's commands.
@@ -74,7 +72,3 @@ func (r Runner) Run(ctx context.Context, stdin string, argv ...string) ([]string
 	}
 	return lines, nil
 }
-
-// Script returns the job script of a request. It execs, so that the scheduler's signals reach the
-// process itself: a shell in between would die at once and take it along, with no grace.
-func Script(request Request) string { return "#!/bin/sh\nexec " + shell.Join(request.Argv) + "\n" }

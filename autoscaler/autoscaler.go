@@ -135,25 +135,32 @@ func (a *Autoscaler) plan() {
 			a.apply(s, action)
 		}
 		if a.pilots = snapshot.Pilots; len(decision.Actions) > 0 {
-			a.pilots = s.Snapshot().Pilots
+			a.pilots = s.Pilots()
 		}
 		statuses := make([]wire.Pool, len(a.pools))
 		for i, pool := range a.pools {
 			statuses[i] = pool.status(decision.Reasons[pool.Name])
 		}
-		s.SetPools(statuses)
+		s.SetCluster(state.Cluster{Pools: statuses, Shared: a.Policy.Shared})
 	})
 	for _, action := range decision.Actions {
 		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", cmp.Or(action.Pilot, strconv.Itoa(action.Count)), "reason", action.Reason)
+		if action.Misfit {
+			a.pool(action.Pool).misfit(action)
+		}
 	}
+}
+
+func (a *Autoscaler) pool(name string) *pool {
+	return a.pools[slices.IndexFunc(a.pools, func(p *pool) bool { return p.Name == name })]
 }
 
 func (a *Autoscaler) apply(s *state.State, action Action) {
 	switch action.Verb {
 	case Request:
-		pool := a.pools[slices.IndexFunc(a.pools, func(p *pool) bool { return p.Name == action.Pool })]
+		pool := a.pool(action.Pool)
 		for range action.Count {
-			pool.enqueue(s.RequestPilot(pool.Name, pool.CPUs, a.JobPrefix))
+			pool.enqueue(s.RequestPilot(pool.Name, pool.Size, a.JobPrefix), action.Exclude)
 		}
 	case Withdraw:
 		s.End(action.Pilot, sweep.Interrupted, action.Reason)
@@ -220,7 +227,7 @@ func (a *Autoscaler) endJoined(match func(s *state.State, pilot string) bool) {
 	var matched []string
 	a.do(func(s *state.State) {
 		s.Close()
-		for _, pilot := range s.Snapshot().Pilots {
+		for _, pilot := range s.Pilots() {
 			if pilot.Phase.Joined() && match(s, pilot.ID) {
 				matched = append(matched, pilot.ID)
 			}

@@ -17,14 +17,16 @@ const (
 
 // health is how a pool's recent jobs have fared.
 type health struct {
-	// Rounds of failure in a row: of submissions, and of pilots that ended before they joined.
-	refusals, crashes int
-	lastSetback       time.Time
-	notBefore         time.Time
-	trouble           string
+	// Rounds of failure in a row: of submissions, of pilots that ended before they joined, and of those that were of no use.
+	refusals, crashes, misfits int
+	lastSetback                time.Time
+	notBefore                  time.Time
+	trouble                    string
 }
 
-func (h *health) caution() Caution { return Caution{NotBefore: h.notBefore, OneAtATime: h.crashes > 0} }
+func (h *health) caution() Caution {
+	return Caution{NotBefore: h.notBefore, OneAtATime: h.crashes+h.misfits > 0}
+}
 
 // setback counts a failure of a job that was requested at the given time, and reports whether the
 // pool should be paused. Jobs that were requested together fail together, and count once.

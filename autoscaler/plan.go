@@ -12,35 +12,10 @@ import (
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
 	"scaler/queue/state"
-	"scaler/queue/wire"
 )
 
 // minPending keeps a trickle of submissions from turning into a stream of sbatch and scancel.
 const minPending = 2 * time.Second
-
-// Pool is one kind of node that pilots can be requested on.
-type Pool struct {
-	Name, Scheduler    string
-	Partition, Account string
-	CPUs               int
-	Memory             int64 // zero: the site's default
-	WholeNode          bool
-	Walltime           time.Duration // zero: unlimited
-	MaxNodes           int
-}
-
-// Status returns the pool as the queue and its clients see it.
-func (p Pool) Status() wire.Pool {
-	return wire.Pool{Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, CPUs: p.CPUs, MaxNodes: p.MaxNodes, Walltime: p.Walltime}
-}
-
-// Policy is what the user allows.
-type Policy struct {
-	Pools []Pool
-	// MaxNodes bounds the jobs of all pools together.
-	MaxNodes    int
-	IdleTimeout time.Duration
-}
 
 // Caution slows down a pool whose jobs have been failing.
 type Caution struct {
@@ -73,7 +48,11 @@ type Action struct {
 	Verb        Verb
 	Pool, Pilot string
 	Count       int
-	Reason      string
+	// Exclude lists the nodes that new pilots should stay off.
+	Exclude []string
+	// Misfit says that the pilot was of no use to the work that it was bought for.
+	Misfit bool
+	Reason string
 }
 
 // Decision is a plan: the actions, and why each pool will then be the size that it is.
@@ -87,45 +66,48 @@ type planner struct {
 	now      time.Time
 	decision Decision
 	// kept are the pending and running pilots that no action has been taken against.
-	kept []state.PilotView
+	kept  []*state.PilotView
+	pools []*poolPlan
 }
 
 // Plan sizes the pools by packing: it places the queued tasks on running pilots, then on pending
 // ones, then on imagined ones, by the rule that the queue itself uses.
 func Plan(snapshot Snapshot, now time.Time) Decision {
 	p := &planner{Snapshot: snapshot, now: now, decision: Decision{Reasons: map[string]string{}}}
-	p.Demands = slices.Clone(p.Demands)
+	p.Backlog = p.Backlog.Clone()
 	for _, pilot := range p.Pilots {
 		if pilot.Phase <= ledger.Running {
 			pilot.Place.Lanes = slices.Clone(pilot.Place.Lanes)
-			p.kept = append(p.kept, pilot)
+			p.kept = append(p.kept, &pilot)
 		}
 	}
 	// Most valuable first: running before pending, fuller before emptier, older before newer.
-	slices.SortStableFunc(p.kept, func(a, b state.PilotView) int {
+	slices.SortStableFunc(p.kept, func(a, b *state.PilotView) int {
 		return cmp.Or(cmp.Compare(b.Phase, a.Phase), cmp.Compare(a.Place.Free(), b.Place.Free()))
 	})
 	p.enforceLimits()
-	p.dropUnneeded()
-	room := p.Policy.MaxNodes - count(p.Pilots, func(pilot state.PilotView) bool { return pilot.JobName != "" })
-	for _, pool := range p.Policy.Pools {
-		room -= p.grow(pool, room)
+	for _, pilot := range p.kept {
+		p.Backlog.Fill(&pilot.Place)
 	}
+	p.dropUnneeded()
+	p.surveyPools()
+	wishes := p.imagine()
+	p.makeRoom()
+	p.request(wishes)
 	return p.decision
 }
 
 // dismiss takes action against the kept pilots for which reason has something to say.
 func (p *planner) dismiss(reason func(*state.PilotView) string) {
-	p.kept = slices.DeleteFunc(p.kept, func(pilot state.PilotView) bool {
-		why := reason(&pilot)
-		if why == "" {
+	p.kept = slices.DeleteFunc(p.kept, func(pilot *state.PilotView) bool {
+		action := Action{Verb: Withdraw, Pool: pilot.Pool, Pilot: pilot.ID, Reason: reason(pilot)}
+		if action.Reason == "" {
 			return false
 		}
-		verb := Release
-		if pilot.Phase == ledger.Pending {
-			verb = Withdraw
+		if pilot.Phase != ledger.Pending {
+			action.Verb, action.Misfit = Release, p.misfit(pilot)
 		}
-		p.decision.Actions = append(p.decision.Actions, Action{Verb: verb, Pool: pilot.Pool, Pilot: pilot.ID, Reason: why})
+		p.decision.Actions = append(p.decision.Actions, action)
 		return true
 	})
 }
@@ -139,6 +121,8 @@ func (p *planner) enforceLimits() {
 		switch {
 		case p.Closing:
 			return "the server is shutting down"
+		case slices.Contains(p.BadNodes, pilot.Site()):
+			return "its node, " + pilot.Site() + ", has been set aside"
 		case pilot.JobName == "":
 			return ""
 		case pilot.Phase == ledger.Pending && p.Pauses[pilot.Pool].Reason != "":
@@ -152,95 +136,104 @@ func (p *planner) enforceLimits() {
 	})
 }
 
+func unneeded(pilot *state.PilotView) bool { return len(pilot.Place.Lanes)+pilot.Place.Followers == 0 }
+
 func (p *planner) dropUnneeded() {
-	needed := map[string]bool{}
-	for i := range p.kept {
-		pilot := &p.kept[i]
-		needed[pilot.ID] = placement.Fill(p.Demands, &pilot.Place) > 0 || len(pilot.Place.Lanes) > 0
-	}
-	unmet := slices.ContainsFunc(p.Demands, func(d placement.Demand) bool { return d.Startable() > 0 })
 	p.dismiss(func(pilot *state.PilotView) string {
 		switch {
-		case needed[pilot.ID]:
+		case !unneeded(pilot):
 		case pilot.Phase == ledger.Pending:
 			if p.now.Sub(pilot.Requested) >= minPending {
 				return "no task is left for it"
 			}
+		case p.misfit(pilot):
+			return fmt.Sprintf("it got %s on %s, which fits no queued task", pilot.Size, pilot.Node)
 		case pilot.Idle >= p.Policy.IdleTimeout:
 			return "it has been idle for " + units.FormatDuration(p.Policy.IdleTimeout)
-		case unmet && pilot.JobName != "":
-			return "no queued task fits its cores and the time that it has left"
 		}
 		return ""
 	})
 }
 
-// grow asks for the pilots that the remaining tasks would fill, within the room left, and returns how many.
-func (p *planner) grow(pool Pool, room int) int {
-	inPool := func(pilot state.PilotView) bool { return pilot.Pool == pool.Name }
-	kept, jobs := count(p.kept, inPool), count(p.Pilots, inPool)
-	allowed := max(0, min(room, pool.MaxNodes-jobs))
-	limit, obstacle := p.obstacle(pool)
-	allowed = min(allowed, limit)
-
-	more := 0
-	fill := func() bool {
-		return placement.Fill(p.Demands, &placement.Pilot{CPUs: pool.CPUs, Life: pool.Walltime}) > 0
+// misfit reports whether a new pilot cannot run the tasks that its pool should, so that the next might not either.
+func (p *planner) misfit(pilot *state.PilotView) bool {
+	if pilot.Used || pilot.JobName == "" || !unneeded(pilot) || p.Closing {
+		return false
 	}
-	for more < allowed && fill() {
-		more++
+	if slices.Contains(p.BadNodes, pilot.Site()) {
+		return true
 	}
-	short := 0 // cores
-	for i := range p.Demands {
-		if d := &p.Demands[i]; d.CPUs <= pool.CPUs {
-			short += d.Startable() * d.CPUs
+	for d, k := range p.Backlog.Waiting {
+		if k.Pools&pilot.Place.Pool != 0 && !p.Backlog.Holds(&pilot.Place, d, k) {
+			return true
 		}
 	}
-	wanted := kept + more + (short+pool.CPUs-1)/pool.CPUs
-	reason := "wants " + units.Count(wanted, "pilot")
-	switch most := min(pool.MaxNodes, p.Policy.MaxNodes); {
-	case wanted == 0:
-		reason = "no task is waiting"
-	case short == 0:
-		reason = "enough pilots for the tasks"
-	case kept+more >= most:
-		reason += fmt.Sprintf("; the limit is %d", most)
-	case obstacle != "":
-		reason += "; " + obstacle
-	default:
-		reason += "; waiting for earlier jobs to end"
-	}
-	p.decision.Reasons[pool.Name] = reason
-	if more > 0 {
-		p.decision.Actions = append(p.decision.Actions, Action{Verb: Request, Pool: pool.Name, Count: more, Reason: "wants " + units.Count(wanted, "pilot")})
-	}
-	return more
+	return false
 }
 
-// obstacle returns how many pilots the pool's condition allows to be requested now, and why so few.
-func (p *planner) obstacle(pool Pool) (limit int, reason string) {
-	pending := func(pilot state.PilotView) bool { return pilot.Pool == pool.Name && pilot.Phase == ledger.Pending }
-	unconfirmed := func(pilot state.PilotView) bool { return pending(pilot) && pilot.JobID == "" }
-	switch caution := p.Cautions[pool.Name]; {
-	case p.Closing:
-		return 0, "the server is shutting down"
-	case p.Pauses[pool.Name].Reason != "":
-		return 0, "the pool is paused"
-	case p.now.Before(caution.NotBefore):
-		return 0, "trying again in " + units.FormatDuration(caution.NotBefore.Sub(p.now).Truncate(time.Second)+time.Second)
-	case slices.ContainsFunc(p.Pilots, unconfirmed):
-		return 0, "waiting for the scheduler to confirm a submission"
-	case caution.OneAtATime:
-		return max(0, 1-count(p.Pilots, pending)), "trying one first, since the last failed to start"
+// makeRoom gives up pilots for the sake of tasks that the limits keep from getting one: those that
+// are idle and, for tasks that would otherwise never start, one that is busy.
+func (p *planner) makeRoom() {
+	var wanted placement.PoolSet
+	for d, k := range p.Backlog.Waiting {
+		wanted |= k.Pools &^ d.Closed
 	}
-	return pool.MaxNodes, ""
+	anyHasRoom := false
+	for _, pool := range p.pools {
+		if pool.paused {
+			wanted &^= pool.bit
+		}
+		anyHasRoom = anyHasRoom || wanted&pool.bit != 0 && pool.room() > 0
+	}
+	p.dismiss(func(pilot *state.PilotView) string {
+		suspect := func(d placement.Demand) bool { return d.Suspects[pilot.Place.Site] } // it may be back in use in a moment
+		inTheWay := pilot.JobName != "" && (anyHasRoom || wanted&pilot.Place.Pool != 0)
+		if inTheWay && pilot.Phase == ledger.Running && unneeded(pilot) && !slices.ContainsFunc(p.Backlog.Demands, suspect) {
+			return "no queued task can use it, and others wait for its place"
+		}
+		return ""
+	})
+	if leaving := countJobs(p.Pilots) > len(slices.DeleteFunc(slices.Clone(p.kept), byHand)); leaving {
+		return
+	}
+	if victim, claimant := p.victim(); victim != nil {
+		p.dismiss(func(pilot *state.PilotView) string {
+			if pilot != victim {
+				return ""
+			}
+			return fmt.Sprintf("sweep %d needs its place for a pilot of another pool", claimant.Sweep)
+		})
+	}
 }
 
-func count(pilots []state.PilotView, match func(state.PilotView) bool) (n int) {
-	for _, pilot := range pilots {
-		if match(pilot) {
+func byHand(pilot *state.PilotView) bool { return pilot.JobName == "" }
+
+func countJobs(pilots []state.PilotView) (n int) {
+	for i := range pilots {
+		if !byHand(&pilots[i]) {
 			n++
 		}
 	}
 	return n
+}
+
+// victim returns the least valuable pilot whose work has less claim than the neediest task of another pool.
+func (p *planner) victim() (*state.PilotView, *placement.Demand) {
+	d, k, _ := p.neediest()
+	if d == nil {
+		return nil, nil
+	}
+	starves := !k.Served && !slices.ContainsFunc(p.kept, func(pilot *state.PilotView) bool { return p.Backlog.Suits(&pilot.Place, d, k) })
+	for _, pilot := range slices.Backward(p.kept) {
+		if byHand(pilot) || pilot.Place.Followers > 0 || k.Pools&pilot.Place.Pool != 0 {
+			continue
+		}
+		// Work that has nothing queued frees its pilots by itself.
+		rival := p.Backlog.Strongest(&pilot.Place)
+		spare := slices.ContainsFunc(p.kept, func(other *state.PilotView) bool { return other != pilot && other.Pool == pilot.Pool })
+		if rival != nil && (rival.Priority < d.Priority || rival.Priority == d.Priority && starves && spare) {
+			return pilot, d
+		}
+	}
+	return nil, nil
 }

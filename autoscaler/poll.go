@@ -94,7 +94,7 @@ func (p *pool) scheduleNext() {
 func (p *pool) reconcile(jobs []*job, statuses map[string]adapters.Status, began time.Time) {
 	p.scaler.do(func(s *state.State) { // a quick pilot may have come and gone since the last plan
 		for _, j := range jobs {
-			p.observe(state.PilotView{Pilot: s.Pilot(j.pilot.ID), Connected: j.pilot.Connected})
+			p.observe(state.PilotView{Pilot: s.Pilot(j.pilot.ID), Connected: j.pilot.Connected, Used: j.pilot.Used})
 		}
 	})
 	for _, j := range jobs {

@@ -38,6 +38,7 @@ type job struct {
 	pilot state.PilotView
 	// unsent holds until the submission has returned. Polls say nothing about such a job.
 	unsent      bool
+	exclude     []string
 	submitError error
 	// changed is when it was submitted, or when its pilot last ended or lost its connection.
 	changed time.Time
@@ -51,8 +52,8 @@ type job struct {
 
 func (j *job) ref() adapters.Job { return adapters.Job{Name: j.pilot.JobName, ID: j.pilot.JobID} }
 
-func (p *pool) enqueue(pilot ledger.Pilot) {
-	j := &job{pilot: state.PilotView{Pilot: pilot}, unsent: true}
+func (p *pool) enqueue(pilot ledger.Pilot, exclude []string) {
+	j := &job{pilot: state.PilotView{Pilot: pilot}, unsent: true, exclude: exclude}
 	p.jobs[pilot.ID] = j
 	p.unsubmitted = append(p.unsubmitted, j)
 }
@@ -79,6 +80,9 @@ func (p *pool) observe(pilot state.PilotView) {
 	if j.pilot.Joined.IsZero() && !pilot.Joined.IsZero() {
 		p.health.crashes, p.health.trouble = 0, ""
 	}
+	if pilot.Used && !j.pilot.Used {
+		p.health.misfits = 0
+	}
 	if (pilot.Phase == ledger.Ended && j.pilot.Phase != ledger.Ended) || (j.pilot.Connected && !pilot.Connected) {
 		j.changed = time.Now()
 		p.hurry()
@@ -95,13 +99,16 @@ func (p *pool) submitNext(ctx context.Context) {
 			p.forget(j)
 			continue
 		}
-		request := adapters.Request{
-			Name: j.pilot.JobName, Argv: p.scaler.PilotArgv(j.pilot.ID, p.Pool), Log: p.scaler.PilotLog(j.pilot.ID),
-			Partition: p.Partition, Account: p.Account, CPUs: p.CPUs, Memory: p.Memory, WholeNode: p.WholeNode, Walltime: p.Walltime,
-		}
+		request := p.Request()
+		request.Name, request.Exclude = j.pilot.JobName, j.exclude
+		request.Argv, request.Log = p.scaler.PilotArgv(j.pilot.ID, p.Pool), p.scaler.PilotLog(j.pilot.ID)
 		p.submitting = true
 		p.scaler.background(func() func() {
 			id, err := p.adapter.Submit(ctx, request)
+			if errors.Is(err, adapters.ErrRejected) && request.Exclude != nil { // it knows the nodes by other names, or has no others
+				request.Exclude = nil
+				id, err = p.adapter.Submit(ctx, request)
+			}
 			return func() {
 				p.submitting, j.unsent, j.changed = false, false, time.Now()
 				p.submitted(j, id, err)
@@ -139,7 +146,7 @@ func (p *pool) submitted(j *job, id string, err error) {
 func (p *pool) confirm(j *job, id string) {
 	j.pilot.JobID = id
 	p.scaler.do(func(s *state.State) { s.SetJobID(j.pilot.ID, id) })
-	if p.health.refusals = 0; p.health.crashes == 0 {
+	if p.health.refusals = 0; p.health.crashes+p.health.misfits == 0 {
 		p.health.trouble = ""
 	}
 }
@@ -149,6 +156,14 @@ func (p *pool) forget(j *job) {
 	delete(p.jobs, j.pilot.ID)
 	p.scaler.endPilot(j.pilot.ID, sweep.Lost, "its pilot's job is gone")
 	p.scaler.do(func(s *state.State) { s.Forget(j.pilot.ID) })
+}
+
+// misfit keeps the pool from buying useless pilots without end.
+func (p *pool) misfit(release Action) {
+	trouble := fmt.Sprintf("pilot %s was of no use: %s", release.Pilot, release.Reason)
+	if j := p.jobs[release.Pilot]; j != nil && p.health.setback(&p.health.misfits, j.pilot.Requested, trouble) {
+		p.pause(fmt.Sprintf("its pilots ran no task %d times in a row; %s", maxSetbacks, trouble))
+	}
 }
 
 func (p *pool) pause(reason string) {

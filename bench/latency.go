@@ -17,7 +17,7 @@ func coldStart(s *site) error {
 // useIdleSlurm stands in for a SLURM that starts no job. Its sbatch notes when it was called.
 func (s *site) useIdleSlurm() (err error) {
 	for name, script := range map[string]string{
-		"sinfo":   `echo 'small*|1:00:00|4|24|24576'`,
+		"sinfo":   `echo 'small*|1:00:00|4|24|24576|(null)'`,
 		"sbatch":  `date +%s%N >> ` + s.path("called") + `; echo "$$|${2#*=}|PENDING|Priority" >> ` + s.path("jobs") + `; echo $$`,
 		"squeue":  `cat ` + s.path("jobs"),
 		"scancel": `: > ` + s.path("jobs"),

@@ -1,8 +1,9 @@
 // Package configs is the schema of scaler's settings, and where they come from: flags beat SCALER_*
-// variables, which beat the defaults.
+// variables, which beat the project's, the user's and the site's file, in that order.
 package configs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,140 +13,202 @@ import (
 	"strings"
 	"time"
 
+	"scaler/internal/spell"
 	"scaler/internal/units"
 )
 
 // MaxNodes is the most that --max-nodes may be.
 const MaxNodes = 4096
 
-// Auto is the scheduler that is found by looking.
-const Auto = "auto"
+// The schedulers that need no adapter of a batch system.
+const (
+	Auto  = "auto" // the one that is found by looking
+	Local = "local"
+)
 
-// Cluster is a server's settings. It is saved in the state directory, so its JSON must stay readable.
+const schedulerChoices = "auto|slurm|local"
+
+// Cluster is a server's settings.
 type Cluster struct {
-	Site
+	// Pools has at least one. One without a name is named after its partition.
+	Pools []Pool
+	// Resources are counted across all pools.
+	Resources map[string]int
 	Network
 	Limits
 }
 
-// Site says where pilots run and who pays. Unfinished work is bound to it. Zero fields are discovered.
-type Site struct {
-	Scheduler string `json:"scheduler"`
-	Partition string `json:"partition,omitempty"`
-	Account   string `json:"account,omitempty"`
-	NodeCPUs  int    `json:"node_cpus,omitempty"`
-	NodeMem   int64  `json:"node_mem,omitempty"`
-}
-
 // Network is fixed for as long as a server runs.
 type Network struct {
-	Listen      string        `json:"listen,omitempty"`
-	Advertise   string        `json:"advertise,omitempty"`
-	AckDeadline time.Duration `json:"ack_deadline"`
+	Listen, Advertise string
+	AckDeadline       time.Duration
 }
 
 // Limits can be changed on a live server.
 type Limits struct {
-	MaxNodes    int           `json:"max_nodes"`
-	Walltime    time.Duration `json:"walltime,omitempty"` // zero: the partition's limit
-	IdleTimeout time.Duration `json:"idle_timeout"`
-	MaxDisk     int64         `json:"max_disk"`
+	MaxNodes    int
+	IdleTimeout time.Duration
+	MaxDisk     int64
 }
 
-// Given holds the settings that the user gave, as text, by flag name.
+// Given holds settings as text, by flag name.
 type Given map[string]string
 
-type setting struct {
-	name, fallback, usage string
-	set                   func(*Cluster, string) error
+// Choices are all that the user has said. They are saved in the state directory, so their JSON must stay readable.
+type Choices struct {
+	// Flags come from the command line and the environment.
+	Flags Given `json:"flags,omitempty"`
+	Files Files `json:"files,omitzero"`
 }
 
-var settings = []setting{
-	{"max-nodes", "4", "hold at most `N` nodes, counting pending jobs", func(c *Cluster, text string) (err error) {
-		c.MaxNodes, err = parseCount(text, MaxNodes)
-		return err
-	}},
-	{"scheduler", Auto, "where pilots run: `auto|slurm|local`", func(c *Cluster, text string) error {
-		if c.Scheduler = strings.ToLower(text); !slices.Contains([]string{Auto, "slurm", "local"}, c.Scheduler) {
-			return fmt.Errorf("%q is not supported: use auto, slurm or local", text)
+// Files is what the configuration files say, laid over each other.
+type Files struct {
+	Settings  Given          `json:"settings,omitempty"`
+	Pools     []Pool         `json:"pools,omitempty"`
+	Resources map[string]int `json:"resources,omitempty"`
+	// Project says that one of them was named, or found in the working directory.
+	Project bool `json:"project,omitempty"`
+}
+
+type setting[T any] struct {
+	flag, key, fallback, usage string
+	set                        func(*T, string) error
+}
+
+// read sets a value from a file.
+func (s setting[T]) read(into *T, f field, m *mistakes) {
+	if text, ok := m.scalar(f); ok {
+		if err := s.set(into, text); err != nil {
+			m.add(f.line, "%s: %v", f.key, err)
 		}
-		return nil
-	}},
-	{"partition", "", "submit pilots to this `PARTITION` (default: the cluster's default)", func(c *Cluster, text string) error {
-		c.Partition = text
-		return checkWord(text)
-	}},
-	{"account", "", "charge pilots to this `ACCOUNT`", func(c *Cluster, text string) error {
-		c.Account = text
-		return checkWord(text)
-	}},
-	{"walltime", "", "how long a pilot lasts, as a `TIME` (default: the partition's limit)", func(c *Cluster, text string) (err error) {
-		c.Walltime, err = parseAtLeast(text, time.Second)
+	}
+}
+
+var clusterSettings = []setting[Cluster]{
+	{flag: "max-nodes", fallback: "4", usage: "hold at most `N` nodes, counting pending jobs", set: func(c *Cluster, text string) (err error) {
+		c.MaxNodes, err = parseCount(text, 1, MaxNodes)
 		return err
 	}},
-	{"node-cpus", "", "give each pilot `N` cores (default: a whole node)", func(c *Cluster, text string) (err error) {
-		c.NodeCPUs, err = parseCount(text, 4096)
-		return err
-	}},
-	{"node-mem", "", "give each pilot this `SIZE` of memory (default: all of a whole node, else the site's default)", func(c *Cluster, text string) (err error) {
-		c.NodeMem, err = units.ParseSize(text)
-		return err
-	}},
-	{"idle-timeout", "30s", "a pilot leaves after this `TIME` without a task", func(c *Cluster, text string) (err error) {
+	{flag: "idle-timeout", fallback: "30s", usage: "a pilot leaves after this `TIME` without a task", set: func(c *Cluster, text string) (err error) {
 		c.IdleTimeout, err = units.ParseDuration(text)
 		return err
 	}},
-	{"max-disk", "10G", "pause dispatch as the state directory nears this `SIZE`", func(c *Cluster, text string) (err error) {
+	{flag: "max-disk", fallback: "10G", usage: "pause dispatch as the state directory nears this `SIZE`", set: func(c *Cluster, text string) (err error) {
 		c.MaxDisk, err = units.ParseSize(text)
 		return err
 	}},
-	{"ack-deadline", "30s", "a pilot that is silent for this `TIME` loses its tasks", func(c *Cluster, text string) (err error) {
+	{flag: "ack-deadline", fallback: "30s", usage: "a pilot that is silent for this `TIME` loses its tasks", set: func(c *Cluster, text string) (err error) {
 		c.AckDeadline, err = parseAtLeast(text, time.Second)
 		return err
 	}},
-	{"listen", "", "listen on `ADDR`: HOST, HOST:PORT or HOST:FIRST-LAST (default: any port; loopback alone for local pilots)", func(c *Cluster, text string) error {
+	{flag: "listen", usage: "listen on `ADDR`: HOST, HOST:PORT or HOST:FIRST-LAST (default: any port; loopback alone for local pilots)", set: func(c *Cluster, text string) error {
 		c.Listen = text
 		_, err := ParseListen(text)
 		return err
 	}},
-	{"advertise", "", "tell pilots to connect to `ADDR`s, HOST or HOST:PORT, with commas between (default: all of this host's)", func(c *Cluster, text string) error {
+	{flag: "advertise", usage: "tell pilots to connect to `ADDR`s, HOST or HOST:PORT, with commas between (default: all of this host's)", set: func(c *Cluster, text string) error {
 		c.Advertise = text
 		return checkWord(text)
 	}},
 }
 
-// Defaults returns the settings of a user who gives none.
-func Defaults() (c Cluster) {
-	for _, s := range settings {
+// lay applies those of the given settings that are in the table.
+func lay[T any](table []setting[T], given Given, onto *T) error {
+	for _, s := range table {
+		if text, isGiven := given[s.flag]; isGiven {
+			if err := s.set(onto, text); err != nil {
+				return fmt.Errorf("--%s (or %s): %w", s.flag, variable(s.flag), err)
+			}
+		}
+	}
+	return nil
+}
+
+// Cluster works out the settings that the choices amount to.
+func (c Choices) Cluster() (cluster Cluster, err error) {
+	defaults := Given{}
+	for _, s := range clusterSettings {
 		if s.fallback != "" {
-			_ = s.set(&c, s.fallback) // the tests check every default
+			defaults[s.flag] = s.fallback
 		}
 	}
-	return c
+	for _, given := range []Given{defaults, c.Files.Settings, c.Flags} {
+		err = cmp.Or(err, lay(clusterSettings, given, &cluster))
+	}
+	var common, flagged Pool
+	if err = cmp.Or(err, lay(poolSettings, c.Files.Settings, &common), lay(poolSettings, c.Flags, &flagged)); err != nil {
+		return cluster, err
+	}
+	for _, pool := range c.Files.Pools {
+		if pool = pool.or(common); pool.goesWith(flagged) {
+			cluster.Pools = append(cluster.Pools, flagged.or(pool))
+		}
+	}
+	if cluster.Pools == nil {
+		if flagged.Scheduler == Local && common.Scheduler != Local {
+			common = Pool{} // which describes a cluster, and not this machine
+		}
+		cluster.Pools = []Pool{flagged.or(common)}
+	}
+	cluster.Resources = c.Files.Resources
+	return cluster, nil
 }
 
-// With returns the settings with those given laid over them.
-func (c Cluster) With(given Given) (Cluster, error) {
-	scheduler := c.Scheduler
-	for _, name := range slices.Sorted(maps.Keys(given)) {
-		i := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
-		if i < 0 {
-			return c, fmt.Errorf("there is no setting %q", name)
-		}
-		if err := settings[i].set(&c, given[name]); err != nil {
-			return c, fmt.Errorf("--%s (or %s): %w", name, variable(name), err)
-		}
-	}
-	if c.Scheduler == Auto {
-		c.Scheduler = scheduler
-	}
-	return c, nil
+// goesWith reports whether a pool is among those that --scheduler and --partition select.
+func (p Pool) goesWith(flagged Pool) bool {
+	undecided := p.Scheduler == "" && (flagged.Scheduler != Local || p.Partition+p.Account == "")
+	return (flagged.Scheduler == "" || flagged.Scheduler == p.Scheduler || undecided) && (flagged.Partition == "" || flagged.Partition == p.Partition)
 }
 
-func parseCount(text string, most int) (int, error) {
+// or returns other with the settings that p has laid over it, or the other way round if only p has a name.
+func (p Pool) or(other Pool) Pool {
+	both := other
+	if other.Name == "" {
+		both = p
+	}
+	both.Scheduler = cmp.Or(p.Scheduler, other.Scheduler)
+	both.Partition, both.Account = cmp.Or(p.Partition, other.Partition), cmp.Or(p.Account, other.Account)
+	both.CPUs, both.Mem, both.GPUs = cmp.Or(p.CPUs, other.CPUs), cmp.Or(p.Mem, other.Mem), cmp.Or(p.GPUs, other.GPUs)
+	both.Walltime = cmp.Or(p.Walltime, other.Walltime)
+	if both.Scheduler == Local && p.Name != "" { // the top level's are for the cluster
+		both.Partition, both.Account = p.Partition, p.Account
+	}
+	return both
+}
+
+// Over returns the choices with earlier ones filling in what they leave out. A project's files
+// hold on in other directories, and a flag until a file says something new about it.
+func (c Choices) Over(earlier Choices) Choices {
+	merged := Choices{Flags: Given{}, Files: c.Files}
+	if earlier.Files.Project && !c.Files.Project {
+		merged.Files = earlier.Files
+	}
+	for name, text := range earlier.Flags {
+		if merged.Files.Settings[name] == earlier.Files.Settings[name] {
+			merged.Flags[name] = text
+		}
+	}
+	maps.Copy(merged.Flags, c.Flags)
+	return merged
+}
+
+// parseScheduler returns nothing for auto.
+func parseScheduler(text string) (string, error) {
+	name, choices := strings.ToLower(text), strings.Split(schedulerChoices, "|")
+	if name == Auto {
+		return "", nil
+	} else if slices.Contains(choices, name) {
+		return name, nil
+	} else if meant, near := spell.Closest(name, choices); near {
+		return "", fmt.Errorf("there is no scheduler %q: did you mean %s?", text, meant)
+	}
+	return "", fmt.Errorf("%q is not supported: use one of %s", text, strings.Join(choices, ", "))
+}
+
+func parseCount(text string, least, most int) (int, error) {
 	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 || n > most {
-		return 0, fmt.Errorf("%q is not a whole number from 1 to %d", text, most)
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
 	}
 	return n, nil
 }

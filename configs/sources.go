@@ -1,9 +1,11 @@
 package configs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -14,58 +16,99 @@ import (
 // AddCommonFlags adds the flags that every command has.
 func AddCommonFlags(flags *pflag.FlagSet) {
 	flags.String("dir", "", "the state `DIRECTORY` (default ~/.scaler)")
-	flags.String("log-level", "info", "how much a server or pilot logs: `debug|info|warn|error`")
+	flags.String("config", "", "read this `FILE` alone (default: scaler.hcl, .yaml or .yml here, over the user's and the site's)")
+	flags.String("log-level", "", "how much a server or pilot logs: `debug|info|warn|error` (default info)")
 }
 
-// AddClusterFlags adds a flag for each setting of a Cluster.
-func AddClusterFlags(flags *pflag.FlagSet) {
-	for _, s := range settings {
-		flags.String(s.name, s.fallback, s.usage)
+// flagSettings lists the settings that have a flag, in the order of the help.
+func flagSettings() (list []setting[struct{}]) {
+	for _, s := range clusterSettings {
+		list = append(list, setting[struct{}]{flag: s.flag, fallback: s.fallback, usage: s.usage})
+	}
+	var ofPools []setting[struct{}]
+	for _, s := range poolSettings {
+		if s.flag != "" {
+			ofPools = append(ofPools, setting[struct{}]{flag: s.flag, fallback: s.fallback, usage: s.usage})
+		}
+	}
+	return slices.Insert(list, 1, ofPools...)
+}
+
+// AddClusterFlags adds a flag for each setting of a Cluster, or for those named.
+func AddClusterFlags(flags *pflag.FlagSet, only ...string) {
+	for _, s := range flagSettings() {
+		if only == nil || slices.Contains(only, s.flag) {
+			flags.String(s.flag, s.fallback, s.usage)
+		}
 	}
 }
 
-// Settings are what the flags and the environment say.
+// Settings are what the flags, the environment and the files say.
 type Settings struct {
 	Dir      string
 	LogLevel hclog.Level
-	Given    Given
+	Choices  Choices
+}
+
+func (s *Settings) setLogLevel(text string) error {
+	if s.LogLevel = hclog.LevelFromString(text); s.LogLevel == hclog.NoLevel {
+		return fmt.Errorf("%q is not one of debug, info, warn and error", text)
+	}
+	return nil
 }
 
 func variable(name string) string {
 	return "SCALER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 }
 
+func given(v *viper.Viper) Given {
+	found := Given{}
+	for _, s := range flagSettings() {
+		if v.IsSet(s.flag) {
+			found[s.flag] = v.GetString(s.flag)
+		}
+	}
+	return found
+}
+
+// Reliance is what a command needs files for. A mistake in one stops no command that can do without.
+type Reliance uint8
+
+// The reliances.
+const (
+	ForAll Reliance = iota
+	ForDir
+	ForNothing
+)
+
 // Load reads and checks the settings. Values stay text until our own parsers see them, since
 // viper's conversions would take 010 for 8 and 3600 for nanoseconds.
-func Load(flags *pflag.FlagSet) (Settings, error) {
+func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) {
 	v := viper.New()
 	v.SetEnvPrefix("scaler")
 	v.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
 	v.AutomaticEnv()
 	if err := v.BindPFlags(flags); err != nil {
-		return Settings{}, err
-	}
-	loaded := Settings{LogLevel: hclog.LevelFromString(v.GetString("log-level")), Given: Given{}}
-	if loaded.LogLevel == hclog.NoLevel {
-		return loaded, fmt.Errorf("--log-level: %q is not one of debug, info, warn and error", v.GetString("log-level"))
-	}
-	for _, s := range settings {
-		if v.IsSet(s.name) {
-			loaded.Given[s.name] = v.GetString(s.name)
-		}
-	}
-	if _, err := Defaults().With(loaded.Given); err != nil {
 		return loaded, err
 	}
-	var err error
-	loaded.Dir, err = stateDir(v.GetString("dir"))
+	files := newLayers()
+	if reliance == ForAll || reliance == ForDir && (!v.IsSet("dir") || flags.Changed("config")) {
+		if files, err = readFiles(v.GetString("config")); err != nil {
+			return loaded, err
+		}
+	}
+	loaded.Choices = Choices{Flags: given(v), Files: files.Files}
+	if _, err := loaded.Choices.Cluster(); err != nil {
+		return loaded, err
+	}
+	if err := loaded.setLogLevel(cmp.Or(v.GetString("log-level"), files.viper.GetString("log-level"), "info")); err != nil {
+		return loaded, fmt.Errorf("--log-level: %w", err)
+	}
+	loaded.Dir, err = stateDir(cmp.Or(v.GetString("dir"), files.viper.GetString("dir"), "~/.scaler"))
 	return loaded, err
 }
 
 func stateDir(given string) (string, error) {
-	if given == "" {
-		given = "~/.scaler"
-	}
 	if rest, ok := strings.CutPrefix(given, "~/"); ok { // a shell leaves it alone in --dir=~/x
 		home, err := os.UserHomeDir()
 		if err != nil {

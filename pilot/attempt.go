@@ -21,9 +21,14 @@ const notStarted = 127
 type attempt struct {
 	wire.Task
 	lease *lease
+	given allotment
+	gauge gauge
+	// unfit says how the node failed the sweep's check, in which case the task was not started.
+	unfit string
 
 	mu      sync.Mutex
 	process *process.Process
+	started time.Time
 	stopped *cause
 }
 
@@ -31,8 +36,11 @@ type attempt struct {
 type cause struct {
 	ending sweep.Ending
 	reason string
-	grace  time.Duration // between SIGTERM and SIGKILL
+	grace  time.Duration // between the first signal and SIGKILL
 }
+
+// leaves reports whether it is the pilot that has to go, with nothing wrong with the task.
+func (c cause) leaves() bool { return c.ending == sweep.OutOfTime || c.ending == sweep.Interrupted }
 
 // stop ends the attempt early. The first cause stands, but a later one may shorten the grace.
 func (a *attempt) stop(c cause) {
@@ -41,75 +49,113 @@ func (a *attempt) stop(c cause) {
 	if a.stopped == nil {
 		a.stopped = &c
 	}
-	a.signal(c.grace)
-}
-
-func (a *attempt) signal(grace time.Duration) {
-	p := a.process
+	p, warning := a.process, a.lease.Limits.Checkpoint.Signal
 	switch {
 	case p == nil:
-	case grace == 0:
+		return
+	case c.grace == 0:
 		p.Signal(syscall.SIGKILL)
+		return
+	case warning != 0 && c.leaves():
+		p.SignalLeader(syscall.Signal(warning))
 	default:
 		p.Signal(syscall.SIGTERM)
-		time.AfterFunc(grace, func() { p.Signal(syscall.SIGKILL) })
+	}
+	time.AfterFunc(c.grace, func() { p.Signal(syscall.SIGKILL) })
+}
+
+func (a *attempt) isStopped() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.stopped != nil
+}
+
+// adopt makes a process the one that stop signals.
+func (a *attempt) adopt(p *process.Process) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.process, a.started = p, time.Now(); a.stopped != nil {
+		p.Signal(syscall.SIGKILL)
 	}
 }
 
-// run runs the task to its end, on a locked thread. Its output has gone to the outbox by then.
-func (a *attempt) run(family *process.Family, outbox *outbox, buffer []byte) sweep.Result {
-	limits := a.lease.Limits
+// run runs the task to its end. Its output has gone to the outbox by then.
+func (a *attempt) run(r *runner, thread *process.Thread) sweep.Result {
 	result := sweep.Result{Task: a.Position, Attempt: a.Attempt}
+	if a.unfit = a.lease.launcher.check(a, thread); a.unfit != "" {
+		return result
+	}
 	started := time.Now()
-	p, err := a.lease.launcher.start(family, a.Task, limits.CPUs)
+	p, err := a.lease.launcher.start(thread, a, r.hardware.gpuVariables(a.given.devices))
 	if err != nil {
 		result.Ending, result.Exit, result.Reason = sweep.Errored, notStarted, "cannot start: "+err.Error()
 		return result
 	}
 	a.adopt(p)
-	if limits.Time > 0 {
-		defer time.AfterFunc(limits.Time, func() {
-			a.stop(cause{sweep.Errored, fmt.Sprintf("ran past its time limit of %s (--time)", units.FormatDuration(limits.Time)), limits.KillGrace})
-		}).Stop()
-	}
+	defer a.setTimers(p, r.deadline)()
 
-	output := capture{outbox: outbox, lease: a.lease.ID, started: started, chunk: wire.Chunk{Task: a.Position}}
-	room := limits.MaxOutput
-	exit := p.Wait(buffer, func(stream int, data []byte) {
+	output := capture{outbox: r.outbox, lease: a.lease.ID, started: started, chunk: wire.Chunk{Task: a.Position}}
+	room := a.lease.Limits.MaxOutput
+	exit := p.Wait(thread.Buffer, func(stream int, data []byte) {
 		if int64(len(data)) > room {
 			data = data[:room]
-			a.stop(cause{ending: sweep.Overflowed, reason: fmt.Sprintf("printed more than %s (--max-output)", units.FormatSize(limits.MaxOutput))})
+			a.stop(cause{ending: sweep.Overflowed, reason: fmt.Sprintf("printed more than %s (--max-output)", units.FormatSize(a.lease.Limits.MaxOutput))})
 		}
 		room -= int64(len(data))
 		output.write(stream, data)
 	})
-	result.Runtime, result.PeakMem = time.Since(started), exit.PeakMem
+	result.Runtime = time.Since(started)
 	output.flush()
-
-	if result.Exit = exit.Status.ExitStatus(); exit.Status.Signaled() {
-		signal := exit.Status.Signal()
-		result.Exit, result.Reason = 128+int(signal), fmt.Sprintf("killed by %s (%s)", unix.SignalName(signal), signal)
-	}
-	if result.Exit != 0 {
+	if result.Exit, result.Reason = describe(exit.Status); result.Exit != 0 {
 		result.Ending = sweep.Errored
 	}
+	switch {
+	case exit.OverLimit:
+		a.stop(a.overLimit())
+	case result.Exit == 128+int(syscall.SIGKILL) && !a.isStopped() && r.watch.kernelKilled():
+		a.stop(cause{ending: sweep.Evicted, reason: "the kernel killed it when its node ran out of memory"})
+	case exit.Status.Signaled() && int(exit.Status.Signal()) == a.lease.Limits.Checkpoint.Signal:
+		result.Reason += ": it has no handler for its --checkpoint-signal"
+	}
+	result.PeakMem = a.gauge.peakWith(exit.PeakMem)
 	return result
 }
 
-func (a *attempt) adopt(p *process.Process) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.process = p
-	if a.stopped != nil {
-		a.signal(0)
+// describe returns an exit code as a shell gives it, with a reason if that does not say it all.
+func describe(status syscall.WaitStatus) (code int, reason string) {
+	if signal := status.Signal(); status.Signaled() {
+		return 128 + int(signal), fmt.Sprintf("killed by %s (%s)", unix.SignalName(signal), signal)
+	}
+	return status.ExitStatus(), ""
+}
+
+// setTimers arranges for the time limit, and for the warning ahead of the pilot's deadline.
+func (a *attempt) setTimers(p *process.Process, deadline time.Time) (cancel func()) {
+	var timers []*time.Timer
+	limits := &a.lease.Limits
+	if limit := limits.Needs.Time; limit > 0 {
+		timers = append(timers, time.AfterFunc(limit-a.Ran, func() {
+			a.stop(cause{sweep.Errored, fmt.Sprintf("ran past its time limit of %s (--time)", units.FormatDuration(limit)), limits.KillGrace})
+		}))
+	}
+	if checkpoint := limits.Checkpoint; checkpoint.Signal != 0 && time.Until(deadline) > checkpoint.Ahead {
+		timers = append(timers, time.AfterFunc(time.Until(deadline)-checkpoint.Ahead, func() { p.SignalLeader(syscall.Signal(checkpoint.Signal)) }))
+	}
+	return func() {
+		for _, timer := range timers {
+			timer.Stop()
+		}
 	}
 }
 
-// conclude lets the cause of an early stop overrule how the process ended.
+// conclude lets the cause of an early stop overrule how the process ended, unless the task has saved its work.
 func (a *attempt) conclude(result *sweep.Result) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.stopped != nil {
+	switch code := a.lease.Limits.Checkpoint.ExitCode; {
+	case code != 0 && result.Exit == code && (a.stopped == nil || a.stopped.leaves()):
+		result.Ending, result.Reason = sweep.Requeued, "it asked to be continued"
+	case a.stopped != nil:
 		result.Ending, result.Reason = a.stopped.ending, a.stopped.reason
 	}
 }

@@ -21,39 +21,50 @@ import (
 type launcher struct {
 	*sweep.Launch
 	environ []string
-	path    string
+	// explicit is what --env has set, and checkEnviron shows the sweep's check all of the pilot's GPUs.
+	explicit     variables
+	checkEnviron []string
+	path         string
 	// found spares a search of PATH for each task, which is slow on a network filesystem.
-	found atomic.Pointer[[2]string]
+	found   atomic.Pointer[[2]string]
+	verdict verdict
 }
 
 func newLauncher(launch *sweep.Launch, sweepID int, site site) *launcher {
-	variables := site.environment(launch, sweepID)
-	path, ok := variables["PATH"]
+	shared := site.environment(launch, sweepID)
+	path, ok := shared["PATH"]
 	if !ok {
 		path = "/usr/bin:/bin"
 	}
-	return &launcher{Launch: launch, environ: asList(variables), path: path}
+	return &launcher{
+		Launch: launch, environ: shared.list(), explicit: variablesOf(launch.Env), checkEnviron: site.own.where(gpuVariable.MatchString).list(), path: path,
+	}
 }
 
-// start starts one task.
-func (l *launcher) start(family *process.Family, task wire.Task, cpus int) (*process.Process, error) {
-	argv, err := l.Argv(task.Index, task.Values)
+// start starts one task, with the variables that show it its GPUs.
+func (l *launcher) start(thread *process.Thread, a *attempt, gpuEntries []string) (*process.Process, error) {
+	argv, err := l.Argv(a.Index, a.Values)
 	if err != nil {
 		return nil, err
 	}
-	command := process.Command{Dir: l.Dir, Argv: argv, Env: l.taskEnviron(task, cpus)}
+	command := process.Command{
+		Dir: l.Dir, Argv: argv, Env: l.taskEnviron(a, gpuEntries), MemoryLimit: a.lease.memoryLimit(), Brief: len(a.lease.Tasks) > a.lease.Slots,
+	}
+	if !l.NoPin {
+		command.CPUs = a.given.threads
+	}
 	if command.Path, err = l.lookPath(argv[0]); err != nil {
 		return nil, err
 	}
 	for stream, pattern := range []sweep.Template{l.Stdout, l.Stderr} {
 		if pattern != nil {
-			if command.Files[stream], err = l.create(pattern, task); err != nil {
+			if command.Files[stream], err = l.create(pattern, a.Task); err != nil {
 				return nil, err
 			}
 			defer command.Files[stream].Close()
 		}
 	}
-	started, err := family.Start(command)
+	started, err := thread.Start(command)
 	if err != nil {
 		l.found.Store(nil)
 		return nil, l.explain(argv[0], command.Path, err)
@@ -61,11 +72,17 @@ func (l *launcher) start(family *process.Family, task wire.Task, cpus int) (*pro
 	return started, nil
 }
 
-func (l *launcher) taskEnviron(task wire.Task, cpus int) []string {
-	environ := append(make([]string, 0, len(l.environ)+len(task.Values)+4), l.environ...)
-	environ = append(environ,
-		"SCALER_INDEX="+strconv.Itoa(task.Index), "SCALER_ATTEMPT="+strconv.Itoa(task.Attempt), "SCALER_CPUS="+strconv.Itoa(cpus))
-	for i, value := range task.Values {
+func (l *launcher) taskEnviron(a *attempt, gpuEntries []string) []string {
+	cpus := a.lease.Booked.CPUs
+	environ := append(make([]string, 0, len(l.environ)+len(a.Values)+16), l.environ...)
+	environ = append(environ, "SCALER_INDEX="+strconv.Itoa(a.Index), "SCALER_ATTEMPT="+strconv.Itoa(a.Attempt), "SCALER_CPUS="+strconv.Itoa(cpus))
+	for _, entry := range append(threadEntries(l.Launch, cpus), gpuEntries...) {
+		name, _, _ := strings.Cut(entry, "=")
+		if _, overruled := l.explicit[name]; !overruled {
+			environ = append(environ, entry)
+		}
+	}
+	for i, value := range a.Values {
 		environ = append(environ, l.Variables[i]+"="+value)
 	}
 	return environ
@@ -112,7 +129,11 @@ func (l *launcher) create(pattern sweep.Template, task wire.Task) (*os.File, err
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if task.Ran == 0 { // else it continues an earlier attempt
+		flags |= os.O_TRUNC
+	}
+	return os.OpenFile(path, flags, 0o666)
 }
 
 // explain says why a command did not start. The kernel gives one error for several causes.

@@ -19,6 +19,7 @@ import (
 
 	"scaler/internal/codec"
 	"scaler/queue/ledger"
+	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -35,7 +36,8 @@ var errNoServer = errors.New("no connection to the server")
 type link struct {
 	accessFile string
 	node       string
-	cpus       int
+	size       sweep.Size
+	pretends   bool
 	deadline   time.Time // when tasks must stop; zero for never
 	instance   string
 	obey       func(context.Context, wire.Order, *ledger.Reader) error
@@ -102,7 +104,7 @@ func (l *link) session(ctx context.Context) error {
 func (l *link) join(ctx context.Context, conn *nats.Conn, session wire.Session) (wire.JoinReply, error) {
 	l.mu.Lock()
 	request := wire.JoinRequest{
-		Pilot: l.id, Instance: l.instance, Session: session, Node: l.node, PID: os.Getpid(), CPUs: l.cpus,
+		Pilot: l.id, Instance: l.instance, Session: session, Node: l.node, PID: os.Getpid(), Size: l.size, Pretends: l.pretends,
 		Held: slices.Collect(maps.Keys(l.leases)),
 	}
 	l.mu.Unlock()

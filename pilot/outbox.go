@@ -36,6 +36,7 @@ type outbox struct {
 	parcels []*parcel
 	size    int
 	timer   *time.Timer
+	crowded bool
 }
 
 func newOutbox() *outbox {
@@ -52,6 +53,7 @@ func (o *outbox) add(size int, urgent bool, edit func(*parcel)) {
 	}
 	last := o.parcels[len(o.parcels)-1]
 	edit(last)
+	last.Crowded = o.crowded
 	last.size += size
 	o.size += size
 	if urgent || last.size >= reportBytes {
@@ -84,6 +86,16 @@ func (o *outbox) addResult(lease int, result sweep.Result, urgent bool) {
 func (o *outbox) addReturn(lease, position int) {
 	o.add(entryBytes, true, func(p *parcel) { p.lease(lease).Returned = append(p.lease(lease).Returned, position) })
 }
+
+func (o *outbox) addUnfit(lease, position int, reason string) {
+	o.add(entryBytes+len(reason), true, func(p *parcel) {
+		part := p.lease(lease)
+		part.Returned, part.Unfit = append(part.Returned, position), reason
+	})
+}
+
+// setCrowded changes what every report says from now on, and sends one.
+func (o *outbox) setCrowded(crowded bool) { o.add(0, true, func(*parcel) { o.crowded = crowded }) }
 
 func (o *outbox) addAck(lease int) {
 	o.add(0, false, func(p *parcel) { p.acks = append(p.acks, lease) })

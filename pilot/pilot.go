@@ -6,10 +6,12 @@
 package pilot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"runtime"
@@ -21,6 +23,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go"
 
+	"scaler/internal/machine"
 	"scaler/pilot/process"
 	"scaler/queue/ledger"
 	"scaler/queue/sweep"
@@ -36,6 +39,8 @@ const (
 	maxMargin = time.Minute
 	// stopGrace bounds the grace of interrupted tasks.
 	stopGrace = 10 * time.Second
+	// preemptionGrace is longer, as the scheduler sets the real bound.
+	preemptionGrace = time.Hour
 	// farewell is how long a pilot whose tasks have ended waits for the server to take its last
 	// report. Whatever is unsent by then goes to the spool.
 	farewell = 3 * time.Second
@@ -43,12 +48,18 @@ const (
 
 // Config says what a pilot has been granted, and where its server's files are.
 type Config struct {
-	ID         string // empty for a pilot started by hand
-	CPUs       int
-	End        time.Time // when its job will be killed; zero for never
-	AccessFile string
-	SpoolFile  func(pilot string) string
-	Log        hclog.Logger
+	ID string // empty for a pilot started by hand
+	// Size is what it offers. It has that many of GPUs.
+	Size sweep.Size
+	GPUs machine.GPUs
+	// Pretends says that it shares the machine with other pilots, and stands for a node of its own.
+	Pretends bool
+	// BeforeSetup is its environment before the pool's setup ran, or nil if there was none.
+	BeforeSetup []string
+	End         time.Time // when its job will be killed; zero for never
+	AccessFile  string
+	SpoolFile   func(pilot string) string
+	Log         hclog.Logger
 }
 
 type pilot struct {
@@ -67,7 +78,7 @@ func Run(config Config) error {
 		return err
 	}
 	// A slot holds a processor while it forks, which must not stall the others or the link.
-	runtime.GOMAXPROCS(min(config.CPUs, runtime.NumCPU()) + 2)
+	runtime.GOMAXPROCS(min(config.Size.CPUs, runtime.NumCPU()) + 2)
 
 	ctx, hangUp := context.WithCancelCause(context.Background())
 	giveUp := func(err error) {
@@ -80,6 +91,7 @@ func Run(config Config) error {
 			giveUp(err)
 		}
 	})
+	background.Go(func() { p.runner.watch.run(ctx) })
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGCONT)
 	background.Go(func() {
@@ -105,15 +117,21 @@ func newPilot(config Config) (*pilot, error) {
 	if err != nil {
 		return nil, err
 	}
+	census, err := process.NewCensus()
+	if err != nil {
+		return nil, err
+	}
 	outbox := newOutbox()
-	p := &pilot{Config: config, runner: newRunner(config.CPUs, family, outbox)}
+	p := &pilot{Config: config, runner: newRunner(newHardware(config.Size.CPUs, config.GPUs), family, outbox)}
+	p.runner.watch = &watch{runner: p.runner, census: census, ceiling: min(cmp.Or(config.Size.Mem, math.MaxInt64), machine.Memory())}
 	p.launchers, _ = lru.New[uint64, *launcher](64) // only a size below 1 fails
 	p.link = &link{
-		accessFile: config.AccessFile, node: node, cpus: config.CPUs, instance: rand.Text(), obey: p.obey, log: config.Log,
+		accessFile: config.AccessFile, node: node, size: config.Size, pretends: config.Pretends, instance: rand.Text(), obey: p.obey, log: config.Log,
 		joined: make(chan struct{}, 1), id: config.ID, downSince: time.Now(), leases: map[int]*nats.Msg{},
 	}
 	if !config.End.IsZero() {
 		p.link.deadline = config.End.Add(-min(maxMargin, time.Until(config.End)/20))
+		p.runner.deadline = p.link.deadline
 	}
 	p.sender = &sender{outbox: outbox, link: p.link, family: family, spoolFile: config.SpoolFile, log: config.Log}
 	return p, nil
@@ -139,7 +157,7 @@ func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
 				continue
 			}
 			p.Log.Info("stopping", "signal", received)
-			p.runner.interrupt(cause{sweep.Interrupted, "its pilot's job was preempted or cancelled", stopGrace})
+			p.runner.interrupt(cause{sweep.Interrupted, "its pilot's job was preempted or cancelled", preemptionGrace})
 		case <-ticker.C:
 			if err := p.checkPatience(); err != nil {
 				giveUp(err)
@@ -191,7 +209,11 @@ func (p *pilot) launcher(ctx context.Context, lease *wire.Lease, reader *ledger.
 	if err != nil {
 		return nil, err
 	}
-	made := newLauncher(launch, lease.Sweep, site{pilot: p.link.condition().id, node: p.link.node, environ: os.Environ()})
+	here := site{pilot: p.link.condition().id, node: p.link.node, own: variablesOf(os.Environ())}
+	if p.BeforeSetup != nil {
+		here.beforeSetup = variablesOf(p.BeforeSetup)
+	}
+	made := newLauncher(launch, lease.Sweep, here)
 	p.launchers.Add(lease.Launch, made)
 	return made, nil
 }

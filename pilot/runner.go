@@ -1,7 +1,6 @@
 package pilot
 
 import (
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,24 +22,28 @@ const (
 
 // runner starts the tasks of its leases as cores come free.
 type runner struct {
-	family *process.Family
-	outbox *outbox
-	ready  chan *attempt
+	family   *process.Family
+	outbox   *outbox
+	watch    *watch
+	deadline time.Time // when tasks must stop; zero for never
+	ready    chan *attempt
 	// stopping closes when tasks are interrupted, and drained when the last has ended.
 	stopping, drained chan struct{}
 	warned            atomic.Int64 // when a signal last hinted that the job is being ended
 
-	mu                 sync.Mutex
-	free, spareSlots   int
-	lanes              []*lane
-	running            map[*attempt]bool
-	lastBusy           time.Time
-	draining, finished bool
+	mu                          sync.Mutex
+	hardware                    *hardware
+	spareSlots                  int
+	lanes                       []*lane
+	running                     map[*attempt]bool
+	lastBusy                    time.Time
+	crowded, draining, finished bool
 }
 
-// lane holds the tasks of one sweep and size. The server has booked cores for slots of them.
+// lane holds the tasks of one sweep, class and size. The server has booked room for slots of them.
 type lane struct {
-	sweep, cpus    int
+	sweep, class   int
+	size           sweep.Size
 	slots, running int
 	waiting        []*attempt
 }
@@ -52,9 +55,9 @@ type lease struct {
 	open     int
 }
 
-func newRunner(cpus int, family *process.Family, outbox *outbox) *runner {
+func newRunner(hardware *hardware, family *process.Family, outbox *outbox) *runner {
 	return &runner{
-		family: family, outbox: outbox, free: cpus, running: map[*attempt]bool{}, ready: make(chan *attempt, cpus),
+		family: family, outbox: outbox, hardware: hardware, running: map[*attempt]bool{}, ready: make(chan *attempt, hardware.free),
 		stopping: make(chan struct{}), drained: make(chan struct{}),
 	}
 }
@@ -63,9 +66,11 @@ func newRunner(cpus int, family *process.Family, outbox *outbox) *runner {
 func (r *runner) accept(order *wire.Lease, launcher *launcher) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i := slices.IndexFunc(r.lanes, func(l *lane) bool { return l.sweep == order.Sweep && l.cpus == order.Limits.CPUs })
+	i := slices.IndexFunc(r.lanes, func(l *lane) bool {
+		return l.sweep == order.Sweep && l.class == order.Class && l.size.Equal(order.Booked)
+	})
 	if i < 0 {
-		i, r.lanes = len(r.lanes), append(r.lanes, &lane{sweep: order.Sweep, cpus: order.Limits.CPUs})
+		i, r.lanes = len(r.lanes), append(r.lanes, &lane{sweep: order.Sweep, class: order.Class, size: order.Booked})
 	}
 	accepted := &lease{Lease: order, launcher: launcher, lane: r.lanes[i], open: len(order.Tasks)}
 	accepted.lane.slots = order.Slots
@@ -86,15 +91,16 @@ func (r *runner) accept(order *wire.Lease, launcher *launcher) {
 	}
 }
 
-// next books cores for a waiting task, if one can start.
+// next books hardware for a waiting task, if one can start.
 func (r *runner) next() *attempt {
 	for _, lane := range r.lanes {
-		if len(lane.waiting) > 0 && lane.running < lane.slots && lane.cpus <= r.free {
+		if len(lane.waiting) == 0 || lane.running >= lane.slots || r.crowded {
+			continue
+		}
+		if given, ok := r.hardware.take(lane.size); ok {
 			a := lane.waiting[0]
-			lane.waiting = lane.waiting[1:]
-			lane.running++
-			r.free -= lane.cpus
-			r.running[a] = true
+			lane.waiting, lane.running = lane.waiting[1:], lane.running+1
+			a.given, r.running[a] = given, true
 			return a
 		}
 	}
@@ -114,12 +120,13 @@ func (r *runner) startAll() {
 
 // slot runs tasks one after another. Its thread is their parent, so it lasts as long as the pilot.
 func (r *runner) slot() {
-	runtime.LockOSThread()
-	buffer := make([]byte, chunkBytes)
+	thread := r.family.Thread()
 	for a := range r.ready {
 		for a != nil {
-			result := a.run(r.family, r.outbox, buffer)
-			r.awaitJobSignal(result)
+			result := a.run(r, thread)
+			if !a.isStopped() {
+				r.awaitJobSignal(result)
+			}
 			a = r.finish(a, result)
 		}
 	}
@@ -147,10 +154,14 @@ func (r *runner) finish(a *attempt, result sweep.Result) *attempt {
 	a.conclude(&result)
 	lane := a.lease.lane
 	lane.running--
-	r.free += lane.cpus
+	r.hardware.give(a.given, lane.size)
 	delete(r.running, a)
 	r.lastBusy = time.Now()
-	r.outbox.addResult(a.lease.ID, result, len(lane.waiting) <= lane.slots)
+	if a.unfit != "" {
+		r.outbox.addUnfit(a.lease.ID, a.Position, a.unfit)
+	} else {
+		r.outbox.addResult(a.lease.ID, result, len(lane.waiting) <= lane.slots)
+	}
 	r.release(a.lease)
 
 	next := r.next()
@@ -239,12 +250,38 @@ func (r *runner) interrupt(c cause) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for a := range r.running {
-		a.stop(cause{c.ending, c.reason, min(c.grace, a.lease.Limits.KillGrace)})
+		a.stop(cause{c.ending, c.reason, min(c.grace, max(a.lease.Limits.KillGrace, a.lease.Limits.Checkpoint.Ahead))})
 	}
 	select {
 	case <-r.stopping:
 	default:
 		close(r.stopping)
+	}
+}
+
+// settled returns the attempts whose process has run for some time, and those processes.
+func (r *runner) settled(after time.Duration) (attempts []*attempt, processes []*process.Process) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	before := time.Now().Add(-after)
+	for a := range r.running {
+		a.mu.Lock()
+		if a.process != nil && a.started.Before(before) {
+			attempts, processes = append(attempts, a), append(processes, a.process)
+		}
+		a.mu.Unlock()
+	}
+	return attempts, processes
+}
+
+// setCrowded stops or resumes the starting of tasks, here and on the server.
+func (r *runner) setCrowded(crowded bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.crowded != crowded {
+		r.crowded = crowded
+		r.outbox.setCrowded(crowded)
+		r.startAll()
 	}
 }
 

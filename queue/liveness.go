@@ -33,7 +33,7 @@ func (q *Queue) ServePilots(ackDeadline time.Duration) error {
 	err := q.do(func() {
 		q.ackDeadline = ackDeadline
 		q.liveness = liveness{map[string]wire.Session{}, map[wire.Session]string{}, map[string]int{}}
-		for _, pilot := range q.state.Snapshot().Pilots {
+		for _, pilot := range q.state.Pilots() {
 			if pilot.Phase.Joined() {
 				q.suspect(pilot.ID, ackDeadline)
 			}
@@ -63,7 +63,7 @@ func (q *Queue) join(request wire.JoinRequest, respond func(wire.JoinReply, erro
 		q.afterCommit(func(context.Context) { respond(wire.JoinReply{}, err) })
 		return
 	}
-	q.options.Log.Info("pilot joined", "pilot", id, "node", request.Node, "cpus", request.CPUs, "leases", len(request.Held))
+	q.options.Log.Info("pilot joined", "pilot", id, "node", request.Node, "size", request.Size.String(), "leases", len(request.Held))
 	q.endSession(id)
 	q.liveness.sessions[id], q.liveness.pilots[request.Session] = request.Session, id
 	reply := wire.JoinReply{Pilot: id, AckDeadline: q.ackDeadline}

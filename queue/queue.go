@@ -181,6 +181,9 @@ func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed
 func (q *Queue) onTick() {
 	q.answerWatchers(true)
 	q.checkSuspects()
+	if !q.options.Server.Down {
+		q.state.Tick()
+	}
 	q.state.DropStaleUploads()
 	q.measureIfDue()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -76,8 +77,8 @@ func (s suite) awaitLog(request adapters.Request, want string) {
 func Contract(t *testing.T, newAdapter func() adapters.Adapter) {
 	for name, test := range map[string]func(suite){
 		"discovers the default partition": func(s suite) {
-			if partition, err := s.Discover(s.Context(), ""); err != nil || partition.Name == "" || partition.CPUs < 1 {
-				s.Fatalf("got %+v, %v", partition, err)
+			if types, err := s.Discover(s.Context()); err != nil || !slices.ContainsFunc(types, func(t adapters.NodeType) bool { return t.Default && t.CPUs > 0 }) {
+				s.Fatalf("got %+v, %v", types, err)
 			}
 		},
 		"passes arguments unchanged and logs both streams": func(s suite) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"scaler/adapters"
+	"scaler/internal/machine"
 )
 
 // marker is inherited by all of a job's processes.
@@ -35,9 +35,11 @@ const killWait = 12 * time.Second
 // PollInterval implements adapters.Adapter.
 func (*Adapter) PollInterval() time.Duration { return 500 * time.Millisecond }
 
-// Discover implements adapters.Adapter. It counts the cores that this process may use.
-func (*Adapter) Discover(context.Context, string) (adapters.Partition, error) {
-	return adapters.Partition{Name: "local", CPUs: runtime.NumCPU()}, nil
+// Discover implements adapters.Adapter. It counts what this process may use.
+func (*Adapter) Discover(context.Context) ([]adapters.NodeType, error) {
+	return []adapters.NodeType{{
+		Partition: "local", Default: true, Nodes: 1, CPUs: machine.CPUs(), Memory: machine.Memory(), GPUs: len(machine.FindGPUs().Devices),
+	}}, nil
 }
 
 // Grant implements adapters.Adapter. Nothing confines a local job.
@@ -50,7 +52,8 @@ func (*Adapter) Submit(_ context.Context, request adapters.Request) (string, err
 		return "", errors.Join(adapters.ErrRejected, err)
 	}
 	defer log.Close()
-	cmd := exec.Command(request.Argv[0], request.Argv[1:]...)
+	argv := adapters.Command(request)
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
 	cmd.Env = append(os.Environ(), marker+request.Name)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -13,55 +11,49 @@ import (
 	"scaler/internal/units"
 )
 
-// shape is a line of sinfo: partition, with * for the default one; time limit; nodes; cores; memory.
-var shape = regexp.MustCompile(`^([^|*]+)(\*?)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)$`)
+var (
+	// shape is a line of sinfo: partition, with * for the default one; time limit; nodes; cores; memory; generic resources.
+	shape = regexp.MustCompile(`^([^|*]+)(\*?)\|([^|]+)\|(\d+)\|(\d+)\|(\d+)\|(.*)$`)
+	// gpus matches gpu:2 and gpu:a100:4(S:0-1).
+	gpus = regexp.MustCompile(`(?:^|,)gpu(?::([^:,(]+))?:(\d+)(?:[(,]|$)`)
+)
+
+// leastMemory is below any real node's. A site that does not count memory reports 1 MB.
+const leastMemory = 64 << 20
 
 // Discover implements adapters.Adapter.
-func (a *Adapter) Discover(ctx context.Context, name string) (adapters.Partition, error) {
+func (a *Adapter) Discover(ctx context.Context) (types []adapters.NodeType, err error) {
 	// Without --exact, unlike nodes are merged into one line such as "24+".
-	lines, err := a.runner.Run(ctx, "", "sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%D|%c|%m")
+	lines, err := a.runner.Run(ctx, "", "sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%D|%c|%m|%G")
 	if adapters.Says(err, noCluster) {
-		return adapters.Partition{}, fmt.Errorf("%w: %w", adapters.ErrNoCluster, err)
+		return nil, fmt.Errorf("%w: %w", adapters.ErrNoCluster, err)
 	} else if err != nil {
-		return adapters.Partition{}, err
+		return nil, err
 	}
-	return choose(lines, name)
-}
-
-// choose picks the partition's most common node, and of equally common ones the smallest.
-func choose(lines []string, name string) (best adapters.Partition, err error) {
-	var names []string
-	nodesWith := map[int]int{} // by cores
 	for _, line := range lines {
 		m := shape.FindStringSubmatch(line)
 		if m == nil {
 			continue
 		}
-		if !slices.Contains(names, m[1]) {
-			names = append(names, m[1])
+		node := adapters.NodeType{Partition: m[1], Default: m[2] != "", Nodes: adapters.Number(m[4]), CPUs: adapters.Number(m[5])}
+		if memory := int64(adapters.Number(m[6])) << 20; memory >= leastMemory {
+			node.Memory = memory
 		}
-		if m[1] != name && (name != "" || m[2] == "") {
-			continue
-		}
-		nodes, _ := strconv.Atoi(m[4]) // the pattern has checked all three
-		cpus, _ := strconv.Atoi(m[5])
-		megabytes, _ := strconv.ParseInt(m[6], 10, 64)
-		nodesWith[cpus] += nodes
-		if n, most := nodesWith[cpus], nodesWith[best.CPUs]; nodes > 0 && (n > most || n == most && cpus < best.CPUs) {
-			best = adapters.Partition{Name: m[1], CPUs: cpus, Memory: megabytes << 20}
-			if best.TimeLimit, err = parseLimit(m[3]); err != nil {
-				return best, fmt.Errorf("sinfo gives partition %s the time limit %q, which is not understood", m[1], m[3])
+		for _, gres := range gpus.FindAllStringSubmatch(strings.ReplaceAll(m[7], ",", ",,"), -1) {
+			node.GPUs, node.GPUModel = node.GPUs+adapters.Number(gres[2]), gres[1]
+			if node.SubmitArgs = nil; gres[1] != "" && node.GPUs == adapters.Number(gres[2]) {
+				node.SubmitArgs = []string{"--gres=gpu:" + gres[1] + ":" + gres[2]}
 			}
 		}
+		if node.TimeLimit, err = parseLimit(m[3]); err != nil {
+			return nil, fmt.Errorf("sinfo gives partition %s the time limit %q, which is not understood", m[1], m[3])
+		}
+		types = adapters.AddNodes(types, node)
 	}
-	switch {
-	case best.CPUs > 0:
-		return best, nil
-	case name == "":
-		return best, fmt.Errorf("SLURM has no default partition: choose one with --partition (it has %s)", strings.Join(names, ", "))
-	default:
-		return best, fmt.Errorf("SLURM has no partition %q with nodes in it: it has %s", name, strings.Join(names, ", "))
+	if types == nil {
+		return nil, fmt.Errorf("sinfo lists no partition with nodes in it: %.200q", strings.Join(lines, "\n"))
 	}
+	return types, nil
 }
 
 // parseLimit reads [[days-]hours:]minutes:seconds, or "infinite".

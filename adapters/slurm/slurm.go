@@ -2,10 +2,12 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +23,11 @@ var (
 	noCluster = regexp.MustCompile(`Could not establish a configuration source|[Uu]nable to (process configuration file|status file)`)
 	atLimit   = regexp.MustCompile(`MaxSubmit|GrpSubmit|Resource temporarily unavailable`)
 	rejected  = regexp.MustCompile(`(?i)invalid|not available|can not be satisfied|violates|unrecognized option|mutually exclusive|permission denied|not permitted|more processors requested`)
+
+	asksForMemory = regexp.MustCompile(`^--mem(=|$|-per)`)
+	asksForGPUs   = regexp.MustCompile(`^(--gpus|-G|--gres=.*gpu|gpu:)`)
+	// unusable arguments make more than one job, none at all, or one that sbatch waits for.
+	unusable = regexp.MustCompile(`^(--array|-a|--wait$|-W$|--test-only|--wrap|--clusters|-M)`)
 
 	// A site's wrapper may print a banner, and a federation adds ";cluster".
 	submitted = regexp.MustCompile(`^(?:Submitted batch job )?(\d+)(?:;.*)?$`)
@@ -52,6 +59,9 @@ func (*Adapter) PollInterval() time.Duration { return 30 * time.Second }
 
 // Submit implements adapters.Adapter. Options go on the command line, where they beat SBATCH_* variables.
 func (a *Adapter) Submit(ctx context.Context, request adapters.Request) (string, error) {
+	if i := slices.IndexFunc(request.Args, unusable.MatchString); i >= 0 {
+		return "", fmt.Errorf("%w: a pilot's job cannot have %s: take it out of submit_args", adapters.ErrRejected, request.Args[i])
+	}
 	lines, err := a.runner.Run(ctx, adapters.Script(request), sbatch(request)...)
 	switch {
 	case adapters.Says(err, atLimit):
@@ -69,13 +79,11 @@ func (a *Adapter) Submit(ctx context.Context, request adapters.Request) (string,
 	return "", fmt.Errorf("sbatch printed no job id: %.200q", strings.Join(lines, "\n"))
 }
 
+// sbatch puts the user's arguments after those that they may overrule, and before those that they may not.
 func sbatch(request adapters.Request) []string {
 	argv := []string{
-		"sbatch", "--parsable", "--job-name=" + request.Name, "--nodes=1", "--ntasks=1",
-		"--cpus-per-task=" + strconv.Itoa(request.CPUs),
+		"sbatch", "--cpus-per-task=" + strconv.Itoa(request.CPUs),
 		"--time=" + strconv.Itoa(int((request.Walltime+time.Minute-1)/time.Minute)),
-		"--output=" + literalFileName(request.Log), "--error=" + literalFileName(request.Log), "--chdir=/",
-		"--no-requeue", // a requeued job would come back under the id of a pilot that we have given up
 	}
 	if request.Partition != "" {
 		argv = append(argv, "--partition="+request.Partition)
@@ -83,10 +91,27 @@ func sbatch(request adapters.Request) []string {
 	if request.Account != "" {
 		argv = append(argv, "--account="+request.Account)
 	}
-	if request.Memory > 0 || request.WholeNode { // --mem=0 is all that the node has
-		argv = append(argv, fmt.Sprintf("--mem=%dM", (request.Memory+1<<20-1)>>20))
+	if (request.Memory > 0 || request.WholeNode) && !slices.ContainsFunc(request.Args, asksForMemory.MatchString) {
+		argv = append(argv, fmt.Sprintf("--mem=%dM", (request.Memory+1<<20-1)>>20)) // 0 is all that the node has
 	}
-	return argv
+	if request.GPUs > 0 && !slices.ContainsFunc(request.Args, asksForGPUs.MatchString) {
+		argv = append(argv, "--gres=gpu:"+strconv.Itoa(request.GPUs))
+	}
+	argv = append(argv, request.Args...)
+	if exclude := slices.Clone(request.Exclude); len(exclude) > 0 {
+		for i, host := range exclude {
+			exclude[i], _, _ = strings.Cut(host, ".")
+		}
+		for _, arg := range request.Args { // the last --exclude replaces any before it
+			if own, ok := strings.CutPrefix(arg, "--exclude="); ok {
+				exclude = append(exclude, own)
+			}
+		}
+		argv = append(argv, "--exclude="+strings.Join(exclude, ","))
+	}
+	return append(argv, "--parsable", "--job-name="+request.Name, "--nodes=1", "--ntasks=1",
+		"--output="+literalFileName(request.Log), "--error="+literalFileName(request.Log), "--chdir=/",
+		"--no-requeue") // a requeued job would come back under the id of a pilot that we have given up
 }
 
 // literalFileName keeps SLURM from expanding % patterns. A backslash anywhere turns them all off.
@@ -135,7 +160,9 @@ func (a *Adapter) Cancel(ctx context.Context, jobs []adapters.Job) error {
 
 // Grant implements adapters.Adapter. Before 23.02 only the controller knows when a job ends.
 func (a *Adapter) Grant(ctx context.Context) (grant adapters.Grant) {
-	grant.CPUs, _ = strconv.Atoi(os.Getenv("SLURM_CPUS_ON_NODE")) // zero means unknown
+	variable := func(name string) int { return adapters.Number(os.Getenv(name)) }
+	grant.CPUs = variable("SLURM_CPUS_ON_NODE")
+	grant.Memory = int64(cmp.Or(variable("SLURM_MEM_PER_NODE"), variable("SLURM_MEM_PER_CPU")*grant.CPUs)) << 20
 	end := os.Getenv("SLURM_JOB_END_TIME")
 	if job := os.Getenv("SLURM_JOB_ID"); end == "" && job != "" {
 		runner := a.runner

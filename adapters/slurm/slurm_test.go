@@ -2,6 +2,7 @@ package slurm_test
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -91,15 +92,25 @@ func TestAnEnclosingJobDoesNotLeak(t *testing.T) {
 
 func TestDiscoveryOnRealSlurm(t *testing.T) {
 	adaptertest.Use(t, testrig.NewLab(t).Env())
-	for name, want := range map[string]adapters.Partition{
-		"":    {Name: "small", CPUs: 24, Memory: 24 << 30, TimeLimit: time.Hour},
-		"big": {Name: "big", CPUs: 32, Memory: 72 << 30, TimeLimit: 48 * time.Hour},
-	} {
-		if got, err := newAdapter().Discover(t.Context(), name); got != want || err != nil {
-			t.Errorf("partition %q: got %+v, %v", name, got, err)
-		}
+	want := []adapters.NodeType{
+		{Partition: "small", Default: true, Nodes: 4, CPUs: 24, Memory: 24 << 30, TimeLimit: time.Hour},
+		{Partition: "big", Nodes: 2, CPUs: 32, Memory: 72 << 30, TimeLimit: 48 * time.Hour},
+		{Partition: "gpu", Nodes: 1, CPUs: 32, Memory: 128 << 30, GPUs: 2, TimeLimit: 4 * time.Hour},
 	}
-	if _, err := newAdapter().Discover(t.Context(), "smal"); err == nil || !strings.Contains(err.Error(), "small, big, gpu") {
-		t.Errorf("got %v", err)
+	if got, err := newAdapter().Discover(t.Context()); !reflect.DeepEqual(got, want) || err != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestDiscoveryOfUnevenNodesAndTypedGPUs(t *testing.T) {
+	useFake(t).Inject(fake.Fault{Command: "sinfo", Reply: fake.Reply{Stdout: "a*|infinite|3|40|191000|(null)\na*|infinite|2|40|190500|(null)\n" +
+		"g|30:00|1|64|1|gpu:a100:4(S:0-1),shard:16\ng|30:00|1|64|1|gpu:v100:1,gpu:t4:2\nempty|infinite|0|0|0|(null)\n"}})
+	want := []adapters.NodeType{
+		{Partition: "a", Default: true, Nodes: 5, CPUs: 40, Memory: 190500 << 20},
+		{Partition: "g", Nodes: 1, CPUs: 64, GPUs: 4, GPUModel: "a100", TimeLimit: 30 * time.Minute, SubmitArgs: []string{"--gres=gpu:a100:4"}},
+		{Partition: "g", Nodes: 1, CPUs: 64, GPUs: 3, GPUModel: "t4", TimeLimit: 30 * time.Minute},
+	}
+	if got, err := newAdapter().Discover(t.Context()); !reflect.DeepEqual(got, want) || err != nil {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

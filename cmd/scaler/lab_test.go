@@ -1,6 +1,7 @@
 package main
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -103,4 +104,69 @@ func TestSlurmRejectionIsShownInItsOwnWords(t *testing.T) {
 	_, u := onLab(t)
 	u.Start("run", "--node-mem=100G", "true").Expect(2, "Memory specification can not be satisfied", "scaler pool resume small")
 	u.Start("up", "--reconfigure", "--walltime=2h").Expect(2, "partition small allows 1h")
+}
+
+func TestSlurmAMixedBagGrowsOnlyItsPoolsAndNeverOverbooks(t *testing.T) {
+	lab, u := onLab(t)
+	u.Start("init", "--max-nodes=7").Expect(0, "3 pools")
+	u.OK("up")
+	u.Write("bag.csv", "cpus,mem\n"+strings.Repeat("2,10G\n", 4)+strings.Repeat("16,60G\n", 2))
+	u.OK("submit", "--csv=bag.csv", "--cpus={cpus}", "--mem={mem}", "--shell", gated)
+	for _, pilot := range u.AwaitRunning(6).Pilots {
+		if pilot.Pool == "gpu" || pilot.Booked.Mem > pilot.Mem || pilot.Booked.CPUs > pilot.CPUs {
+			t.Errorf("got %+v", pilot)
+		}
+	}
+	if partitions := lab.Run("squeue", "--noheader", "--sort=P", "--format=%P"); !slices.Equal(partitions, []string{"big", "big", "small"}) {
+		t.Errorf("the jobs are in %v", partitions)
+	}
+	u.Write("go", "")
+	u.Start("wait", "1").Expect(0)
+}
+
+func TestSlurmTasksSeeOnlyTheGrantedGPU(t *testing.T) {
+	lab, u := onLab(t)
+	lab.Run("sbatch", "--partition=gpu", "--gres=gpu:1", "--output=/dev/null", "--wrap=sleep 600")
+	testrig.Eventually(t, func() error {
+		return testrig.Unless(lab.Run("squeue", "--noheader", "--format=%T")[0] == "RUNNING", "it is pending")
+	})
+	example, err := filepath.Abs("../../configs/example.hcl")
+	testrig.Must(t, err)
+	if seen := u.OK("run", "--config="+example, "--gpus=1", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $SCALER_NODE"); seen != "1 gpu1\n" {
+		t.Errorf("it saw %q", seen)
+	}
+}
+
+func TestSlurmALargeTaskAmongEndlessSmallOnes(t *testing.T) {
+	_, u := onLab(t)
+	u.OK("up", "--max-nodes=2", "--node-cpus=4")
+	u.OK("submit", array(1_000_000), "sleep", "0.2")
+	u.AwaitRunning(8)
+	u.OK("submit", "--cpus=4", "--shell", gated)
+	u.AwaitLines("started", 1)
+	before := u.AwaitRunning(5).Tasks.Done
+	u.Await(func(s testrig.Status) bool { return s.Tasks.Done > before+10 })
+	u.Write("go", "")
+	u.Start("wait", "2").Expect(0)
+}
+
+func TestSlurmNewJobsStayOffBadAndUnfitNodes(t *testing.T) {
+	lab, u := onLab(t)
+	u.OK("up", "--max-nodes=3", "--idle-timeout=5s")
+	u.Start("run", array(60), "--cpus=12", "--shell", `[ $SCALER_NODE != small1 ] && sleep 0.3`).Expect(0, "60 done")
+	if bad := u.Await(func(s testrig.Status) bool { return len(s.Pilots) == 0 }).BadNodes; len(bad) != 1 || bad[0].Node != "small1" {
+		t.Fatalf("set aside: %+v", bad)
+	}
+	u.OK("up", "--max-nodes=1")
+	if node := u.OK("run", `--require=[ $SCALER_NODE = small4 ]`, "hostname"); node != "small4\n" {
+		t.Errorf("it ran on %q", node)
+	}
+	if nodes := lab.Run("squeue", "--noheader", "--states=all", "--name="+jobNames(lab), "--nodelist=small1", "--format=%N"); len(nodes) != 1 {
+		t.Errorf("%d jobs ran on the bad node", len(nodes))
+	}
+}
+
+func jobNames(lab *testrig.Lab) string {
+	names := lab.Run("squeue", "--noheader", "--states=all", "--format=%j")
+	return strings.Join(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "scaler-") }), ",")
 }

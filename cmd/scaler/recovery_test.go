@@ -43,7 +43,7 @@ func TestAKilledServerRerunsNothingAndKeepsItsPilots(t *testing.T) {
 	u.Start("wait", "1").Expect(0, "3000 done")
 
 	expectEachOnce(u, "ended", 3000)
-	if after := u.Status(); !slices.Equal(before.Pilots, after.Pilots) {
+	if after := u.Status(); !slices.EqualFunc(before.Pilots, after.Pilots, func(a, b testrig.Pilot) bool { return a.PID == b.PID }) {
 		t.Errorf("the pilots were %+v, and are %+v", before.Pilots, after.Pilots)
 	}
 	if n := strings.Count(u.OK("logs", "1"), "result"); n != 3000 {

@@ -1,21 +1,34 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"scaler/internal/testrig"
 )
 
-func TestMain(m *testing.M) { testrig.Main(m, map[string]func(){"scaler": main}) }
+func TestMain(m *testing.M) { testrig.Main(m, map[string]func(){"scaler": main, "hog": hog}) }
+
+// hog MEGABYTES SECONDS holds that much memory for that long.
+func hog() {
+	megabytes, _ := strconv.Atoi(os.Args[1])
+	seconds, _ := strconv.Atoi(os.Args[2])
+	held := bytes.Repeat([]byte{1}, megabytes<<20)
+	time.Sleep(time.Duration(seconds) * time.Second)
+	runtime.KeepAlive(held)
+}
 
 // TestScripts runs what users type. Tasks run on local pilots that pretend to have four cores.
 func TestScripts(t *testing.T) {

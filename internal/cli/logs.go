@@ -65,6 +65,9 @@ func (p *logPrinter) print(ctx context.Context, task client.Task) error {
 	number := cmp.Or(p.attempt, max(task.Attempts, 1))
 	for fresh := false; ; fresh = true {
 		attempt, err := p.Attempt(ctx, p.sweep, task, number)
+		if err == nil && !fresh && p.attempt == 0 {
+			err = p.Continued(ctx, p.sweep, attempt, p.streams)
+		}
 		if err == nil {
 			err = p.Output(ctx, attempt, printed, p.streams)
 		}

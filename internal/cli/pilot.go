@@ -2,14 +2,28 @@ package cli
 
 import (
 	"cmp"
-	"runtime"
+	"io"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"scaler/adapters"
+	"scaler/internal/machine"
 	"scaler/internal/server"
 	"scaler/pilot"
+	"scaler/queue/sweep"
 )
+
+type pilotFlags struct {
+	pilot.Config
+	gpus       int
+	walltime   time.Duration
+	resources  []string
+	scheduler  string
+	afterSetup bool
+}
 
 func (a *app) pilotCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -19,24 +33,77 @@ func (a *app) pilotCommand() *cobra.Command {
 One started by hand does not count against --max-nodes, and leaves when idle like any other.`,
 		Example: "  scaler pilot --cpus 8 --time 2h", Args: needs(0, 0),
 	}
-	var config pilot.Config
-	var walltime time.Duration
-	cmd.Flags().Var(countValue(&config.CPUs, 1), "cpus", "offer `N` cores (default: all that this process may use)")
-	cmd.Flags().Var(timeValue(&walltime), "time", "be gone after this `TIME`")
-	cmd.Flags().StringVar(&config.ID, "id", "", "the id that the server gave this pilot")
-	scheduler := cmd.Flags().String("in", "", "the scheduler whose job this is")
-	cmd.Flags().Lookup("id").Hidden, cmd.Flags().Lookup("in").Hidden = true, true
+	var f pilotFlags
+	flags := cmd.Flags()
+	flags.Var(countValue(&f.Size.CPUs, 1), "cpus", "offer `N` cores (default: all that this process may use)")
+	flags.Var(sizeValue(&f.Size.Mem), "mem", "offer this `SIZE` of memory (default: all that this process may use)")
+	flags.Var(countValue(&f.gpus, 0), "gpus", "offer `N` GPUs (default: all that this process may use)")
+	flags.StringArrayVar(&f.resources, "resource", nil, "offer `NAME=N` of a resource")
+	flags.Var(timeValue(&f.walltime), "time", "be gone after this `TIME`")
+	flags.StringVar(&f.ID, "id", "", "the id that the server gave this pilot")
+	flags.StringVar(&f.scheduler, "in", "", "the scheduler whose job this is")
+	flags.BoolVar(&f.Pretends, "pretend", false, "stand for a node of its own")
+	flags.BoolVar(&f.afterSetup, "after-setup", false, "pass on to tasks what the pool's setup has changed")
+	for _, name := range []string{"id", "in", "pretend", "after-setup"} {
+		flags.Lookup(name).Hidden = true
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if walltime > 0 {
-			config.End = time.Now().Add(walltime)
+		f.applyGrant(server.NewAdapter(f.scheduler).Grant(cmd.Context()))
+		f.findGPUs(flags.Changed("gpus"))
+		if err := cmp.Or(f.readResources(), f.readSetup()); err != nil {
+			return err
 		}
-		grant := server.NewAdapter(*scheduler).Grant(cmd.Context())
-		if !grant.End.IsZero() && (config.End.IsZero() || grant.End.Before(config.End)) {
-			config.End = grant.End
-		}
-		config.CPUs = cmp.Or(grant.CPUs, config.CPUs, runtime.NumCPU())
-		config.AccessFile, config.SpoolFile, config.Log = a.dir().AccessFile(), a.dir().SpoolFile, a.logger()
-		return pilot.Run(config)
+		f.AccessFile, f.SpoolFile, f.Log = a.dir().AccessFile(), a.dir().SpoolFile, a.logger()
+		return pilot.Run(f.Config)
 	}
 	return cmd
+}
+
+// applyGrant offers what the job was given where that is known, else what was asked for, else what there is.
+func (f *pilotFlags) applyGrant(grant adapters.Grant) {
+	if f.walltime > 0 {
+		f.End = time.Now().Add(f.walltime)
+	}
+	if !grant.End.IsZero() && (f.End.IsZero() || grant.End.Before(f.End)) {
+		f.End = grant.End
+	}
+	f.Size.CPUs = cmp.Or(grant.CPUs, f.Size.CPUs, machine.CPUs())
+	if f.Size.Mem = cmp.Or(grant.Memory, f.Size.Mem, machine.Memory()); !f.Pretends {
+		// A job's cgroup can be a little tighter than its request, which must not shut out tasks of just that size.
+		if limit := machine.MemoryLimit(); limit < f.Size.Mem-f.Size.Mem/20 {
+			f.Size.Mem = limit
+		}
+	}
+}
+
+func (f *pilotFlags) findGPUs(asked bool) {
+	f.GPUs = machine.FindGPUs()
+	if asked && !f.GPUs.Granted {
+		f.GPUs.Devices = machine.Numbered(f.gpus)
+	} else if asked {
+		f.GPUs.Devices = f.GPUs.Devices[:min(f.gpus, len(f.GPUs.Devices))]
+	}
+	f.Size.GPUs = len(f.GPUs.Devices) * sweep.WholeGPU
+}
+
+func (f *pilotFlags) readResources() error {
+	pairs, err := parsePairs("--resource", f.resources)
+	var offered sweep.Needs
+	for name, text := range pairs {
+		n := resourceNeed(name)
+		err = cmp.Or(err, n.blame(n.set(&offered, text)))
+	}
+	f.Size.Resources = offered.Size.Resources
+	return err
+}
+
+func (f *pilotFlags) readSetup() error {
+	if !f.afterSetup {
+		return nil
+	}
+	file := os.NewFile(adapters.EnvironFD, "the environment before setup")
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	f.BeforeSetup = strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")
+	return err
 }

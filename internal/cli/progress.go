@@ -124,6 +124,9 @@ func notices(p wire.Progress) (list []string) {
 	if p.Hold == sweep.Paused {
 		list = append(list, "The sweep is paused; waiting for `scaler resume "+handle(p.Sweep)+"`.")
 	}
+	if p.Waiting != "" {
+		list = append(list, "The sweep is held up: "+p.Waiting+".")
+	}
 	if p.Disk.Tight() {
 		list = append(list, diskNotice(p.Disk))
 	}

@@ -25,6 +25,17 @@ import (
 // errTasksFailed is exit status 1. What failed has been shown by then.
 var errTasksFailed = errors.New("some tasks failed or were cancelled")
 
+// reliance says how much a command needs of the configuration files.
+func reliance(cmd *cobra.Command) configs.Reliance {
+	switch cmd.Name() {
+	case "up", "run", "submit":
+		return configs.ForAll
+	case "init", "version", "help", "bash", "zsh", "fish", "powershell":
+		return configs.ForNothing
+	}
+	return configs.ForDir
+}
+
 // app is what every command has.
 type app struct {
 	configs.Settings
@@ -62,8 +73,10 @@ func (a *app) root() *cobra.Command {
   scaler wait tardis`,
 		Version: version(), SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if a.Settings, err = configs.Load(cmd.Flags()); cmd.Flags().Changed("dir") {
+			if a.Settings, err = configs.Load(cmd.Flags(), reliance(cmd)); cmd.Flags().Changed("dir") {
 				a.dirFlag = " --dir " + shell.Quote(a.Dir)
+			} else if config := cmd.Flag("config"); config.Changed {
+				a.dirFlag = " --config " + shell.Quote(config.Value.String())
 			}
 			return err
 		},
@@ -80,7 +93,7 @@ func (a *app) root() *cobra.Command {
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
 		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
-		{"Server and pilots:", []*cobra.Command{a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand()}},
+		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -79,11 +79,14 @@ func (a *app) printStatus(status wire.Status, all bool) {
 	}
 	for _, pool := range status.Pools {
 		if !status.Server.Down {
-			a.console.printf("Pool:   %s (%s, %s a node): %d running and %d pending of at most %d; %s\n",
-				pool.Name, pool.Scheduler, units.Count(pool.CPUs, "core"), pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
+			a.console.printf("Pool:   %s (%s; %s a node): %d running and %d pending of at most %d; %s\n",
+				pool.Name, pool.Scheduler, pool.Size, pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
 		}
 	}
 	notices := poolNotices(status.Pools)
+	for _, node := range status.BadNodes {
+		notices = append(notices, fmt.Sprintf("Node %s is set aside for a day, or until `scaler pool resume %s`: %s", node.Site, node.Pool, node.Reason))
+	}
 	if status.Disk.Tight() {
 		notices = append(notices, diskNotice(status.Disk))
 	}
@@ -126,7 +129,7 @@ func (a *app) printSweeps(sweeps []wire.Sweep, all bool) {
 			hidden++
 			continue
 		}
-		t.row(s.ID, s.Spec.Name, sweepState(s), s.Tasks[sweep.Queued], s.Tasks[sweep.Running], s.Tasks[sweep.Done],
+		t.row(s.ID, s.Spec.Name, sweepState(s), s.Tasks[sweep.Queued]+s.Tasks[sweep.Blocked], s.Tasks[sweep.Running], s.Tasks[sweep.Done],
 			s.Tasks[sweep.Failed], s.Tasks[sweep.Cancelled], shorten(s.Spec.Command, 40))
 	}
 	t.flush()
@@ -135,7 +138,9 @@ func (a *app) printSweeps(sweeps []wire.Sweep, all bool) {
 	}
 	for _, s := range sweeps {
 		if s.Hold == sweep.Failing && s.Tasks.Unfinished() > 0 {
-			a.console.printf("! Sweep %s is paused until `scaler resume %[1]s`: %s\n", handle(s), s.HoldReason)
+			a.console.printf("! Sweep %s is paused until `scaler resume %[1]s`: %s\n", handle(s), printable(s.HoldReason))
+		} else if s.Waiting != "" {
+			a.console.printf("Sweep %s: %s\n", handle(s), printable(s.Waiting))
 		}
 	}
 }
@@ -165,14 +170,21 @@ func (a *app) printPilots(pilots []wire.Pilot, all bool) {
 		return
 	}
 	a.console.printf("\n")
-	t := a.newTable("PILOT", "POOL", "STATE", "JOB", "NODE", "BUSY", "AGE")
+	t := a.newTable("PILOT", "POOL", "STATE", "JOB", "NODE", "CORES", "MEMORY", "GPUS", "AGE")
 	shown := pilots
 	if !all {
 		shown = pilots[:min(len(pilots), statusRows)]
 	}
 	for _, p := range shown {
 		age := time.Since(cmp.Or(p.Joined, p.Requested)).Truncate(time.Second)
-		t.row(p.ID, p.Pool, pilotState(p), p.JobID, p.Node, fmt.Sprintf("%d/%d", p.Booked, p.CPUs), units.FormatDuration(age))
+		var memory, gpus string
+		if p.Size.Mem > 0 {
+			memory = units.FormatSize(p.Booked.Mem) + "/" + units.FormatSize(p.Size.Mem)
+		}
+		if p.Size.GPUs > 0 {
+			gpus = fmt.Sprintf("%g/%g", p.Booked.Devices(), p.Size.Devices())
+		}
+		t.row(p.ID, p.Pool, pilotState(p), p.JobID, p.Node, fmt.Sprintf("%d/%d", p.Booked.CPUs, p.Size.CPUs), memory, gpus, units.FormatDuration(age))
 	}
 	t.flush()
 	if len(shown) < len(pilots) {

@@ -11,12 +11,24 @@ import (
 // Scripts rely on these names: fields may be added, but never renamed.
 type (
 	statusJSON struct {
-		Server serverJSON     `json:"server"`
-		Tasks  map[string]int `json:"tasks"`
-		Pilots []pilotJSON    `json:"pilots"`
-		Pools  []poolJSON     `json:"pools"`
-		Sweeps []sweepJSON    `json:"sweeps"`
-		Disk   diskJSON       `json:"disk"`
+		Server   serverJSON     `json:"server"`
+		Tasks    map[string]int `json:"tasks"`
+		Pilots   []pilotJSON    `json:"pilots"`
+		Pools    []poolJSON     `json:"pools"`
+		Sweeps   []sweepJSON    `json:"sweeps"`
+		BadNodes []badNodeJSON  `json:"bad_nodes"`
+		Disk     diskJSON       `json:"disk"`
+	}
+	sizeJSON struct {
+		CPUs      int            `json:"cpus"`
+		Mem       int64          `json:"mem_bytes"`
+		GPUs      float64        `json:"gpus"`
+		Resources map[string]int `json:"resources,omitempty"`
+	}
+	badNodeJSON struct {
+		Node   string `json:"node"`
+		Pool   string `json:"pool"`
+		Reason string `json:"reason"`
 	}
 	serverJSON struct {
 		PID     *int      `json:"pid"`
@@ -26,35 +38,37 @@ type (
 		Trouble string    `json:"trouble,omitempty"`
 	}
 	pilotJSON struct {
-		ID       string `json:"id"`
-		Pool     string `json:"pool"`
-		State    string `json:"state"`
-		JobID    string `json:"job_id"`
-		Node     string `json:"node"`
-		PID      int    `json:"pid"`
-		CPUs     int    `json:"cpus"`
-		BusyCPUs int    `json:"busy_cpus"`
+		ID    string `json:"id"`
+		Pool  string `json:"pool"`
+		State string `json:"state"`
+		JobID string `json:"job_id"`
+		Node  string `json:"node"`
+		PID   int    `json:"pid"`
+		sizeJSON
+		Booked sizeJSON `json:"booked"`
 	}
 	poolJSON struct {
-		Name      string  `json:"name"`
-		Scheduler string  `json:"scheduler"`
-		Account   string  `json:"account"`
-		CPUs      int     `json:"cpus"`
-		Walltime  float64 `json:"walltime_s"`
-		MaxNodes  int     `json:"max_nodes"`
-		Pending   int     `json:"pending"`
-		Running   int     `json:"running"`
-		Paused    bool    `json:"paused"`
-		Reason    string  `json:"reason"`
-		Trouble   string  `json:"trouble"`
+		Name      string `json:"name"`
+		Scheduler string `json:"scheduler"`
+		Account   string `json:"account"`
+		sizeJSON
+		Labels   map[string]string `json:"labels,omitempty"`
+		Walltime float64           `json:"walltime_s"`
+		MaxNodes int               `json:"max_nodes"`
+		Pending  int               `json:"pending"`
+		Running  int               `json:"running"`
+		Paused   bool              `json:"paused"`
+		Reason   string            `json:"reason"`
+		Trouble  string            `json:"trouble"`
 	}
 	sweepJSON struct {
-		ID        int            `json:"id"`
-		Name      string         `json:"name"`
-		State     string         `json:"state"`
-		Reason    string         `json:"reason"`
-		Command   string         `json:"command"`
-		CPUs      int            `json:"cpus"`
+		ID      int    `json:"id"`
+		Name    string `json:"name"`
+		State   string `json:"state"`
+		Reason  string `json:"reason"`
+		Command string `json:"command"`
+		sizeJSON
+		Priority  int            `json:"priority"`
 		Tasks     map[string]int `json:"tasks"`
 		Submitted time.Time      `json:"submitted"`
 		Finished  time.Time      `json:"finished,omitzero"`
@@ -65,6 +79,10 @@ type (
 		Paused bool  `json:"dispatch_paused"`
 	}
 )
+
+func newSizeJSON(size sweep.Size) sizeJSON {
+	return sizeJSON{size.CPUs, size.Mem, size.Devices(), size.Resources}
+}
 
 func countsJSON(counts sweep.Counts) map[string]int {
 	byName := map[string]int{}
@@ -77,7 +95,7 @@ func countsJSON(counts sweep.Counts) map[string]int {
 func newStatusJSON(status wire.Status) statusJSON {
 	out := statusJSON{
 		Server: serverJSON{Up: !status.Server.Down, Since: status.Server.Since, Trouble: status.Server.Trouble},
-		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{},
+		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{}, BadNodes: []badNodeJSON{},
 		Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
 	}
 	if out.Server.Up {
@@ -89,21 +107,27 @@ func newStatusJSON(status wire.Status) statusJSON {
 			total[state] += n
 		}
 		out.Sweeps = append(out.Sweeps, sweepJSON{
-			ID: s.ID, Name: s.Spec.Name, State: sweepState(s), Reason: s.HoldReason, Command: s.Spec.Command, CPUs: s.Limits.CPUs,
+			ID: s.ID, Name: s.Spec.Name, State: sweepState(s), Reason: cmp.Or(s.HoldReason, s.Waiting), Command: s.Spec.Command,
+			sizeJSON: newSizeJSON(s.Limits.Needs.OrDefault().Size), Priority: s.Limits.Priority,
 			Tasks: countsJSON(s.Tasks), Submitted: s.Submitted, Finished: s.Finished,
 		})
 	}
 	out.Tasks = countsJSON(total)
 	for _, p := range status.Pilots {
 		out.Pilots = append(out.Pilots, pilotJSON{
-			ID: p.ID, Pool: p.Pool, State: pilotState(p), JobID: p.JobID, Node: p.Node, PID: p.PID, CPUs: p.CPUs, BusyCPUs: p.Booked,
+			ID: p.ID, Pool: p.Pool, State: pilotState(p), JobID: p.JobID, Node: p.Node, PID: p.PID,
+			sizeJSON: newSizeJSON(p.Size), Booked: newSizeJSON(p.Booked),
 		})
 	}
 	for _, p := range status.Pools {
 		out.Pools = append(out.Pools, poolJSON{
-			Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, CPUs: p.CPUs, Walltime: p.Walltime.Seconds(), MaxNodes: p.MaxNodes,
+			Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, sizeJSON: newSizeJSON(p.Size), Labels: p.Labels,
+			Walltime: p.Walltime.Seconds(), MaxNodes: p.MaxNodes,
 			Pending: p.Pending, Running: p.Running, Paused: p.Pause.Reason != "", Reason: p.Reason, Trouble: cmp.Or(p.Pause.Reason, p.Trouble),
 		})
+	}
+	for _, node := range status.BadNodes {
+		out.BadNodes = append(out.BadNodes, badNodeJSON{Node: node.Site, Pool: node.Pool, Reason: node.Reason})
 	}
 	return out
 }

@@ -34,15 +34,17 @@ func (a *app) retryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "retry SWEEP[:INDEXES]", Short: "Run failed and cancelled tasks again",
 		Long:    "Run failed and cancelled tasks again. New limits hold for every task of the sweep that starts from now on.",
-		Example: "  scaler retry tardis --time 2h", Args: needs(1, 1), ValidArgsFunction: a.completeSweeps,
+		Example: "  scaler retry tardis --mem 32G --time 2h", Args: needs(1, 1), ValidArgsFunction: a.completeSweeps,
 	}
 	var request wire.RetryRequest
-	cmd.Flags().Var(countValue(&request.CPUs, 1), "cpus", "book `N` cores for each task")
-	cmd.Flags().Var(timeValue(&request.Time), "time", "stop a task after this `TIME`")
+	needed := newNeedFlags(cmd.Flags())
 	cmd.Flags().Var(sizeValue(&request.MaxOutput), "max-output", "fail a task that prints more than this `SIZE`")
-	cmd.Flags().StringVar(&request.Pool, "pool", "", "move the sweep to this `POOL`, and its account")
+	cmd.Flags().StringSliceVar(&request.Pools, "pool", nil, "move the sweep to these `POOLS`, and their accounts")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if request.Selection, err = parseSelection(args[0]); err != nil {
+			return err
+		}
+		if request.Needs, _, err = needed.compile(nil); err != nil {
 			return err
 		}
 		change, err := ask(cmd.Context(), a, server.Continue, wire.Retry, request)
@@ -104,7 +106,7 @@ func (a *app) poolCommand() *cobra.Command {
 			Use: "pause POOL", Short: "Request no more pilots, and withdraw the pending ones", Example: "  scaler pool pause small",
 		}, wire.PausePool, true, "Paused pool %s. Its running pilots carry on."),
 		switchCommand(a, &cobra.Command{
-			Use: "resume POOL", Short: "Request pilots again", Example: "  scaler pool resume small",
+			Use: "resume POOL", Short: "Request pilots again, on nodes that were set aside too", Example: "  scaler pool resume small",
 		}, wire.PausePool, false, "Resumed pool %s."),
 	)
 	return cmd

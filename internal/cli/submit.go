@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,7 +75,8 @@ func (a *app) run(ctx context.Context, c *server.Connection, submission client.S
 		return err
 	}
 	err = a.follow(interrupted, c, submitted, client.Follower{InOrder: inOrder, Finished: func(attempt ledger.Attempt) error {
-		return c.Output(interrupted, attempt, 0, client.Streams{Stdout: a.console, Stderr: a.console.errors()})
+		streams := client.Streams{Stdout: a.console, Stderr: a.console.errors()}
+		return cmp.Or(c.Continued(interrupted, submitted, attempt, streams), c.Output(interrupted, attempt, 0, streams))
 	}})
 	switch {
 	case interrupted.Err() != nil:
@@ -105,7 +107,7 @@ func (a *app) prepare(ctx context.Context, flags *sweepFlags, args []string, con
 	if flags.dryRun {
 		return a.dryRun(submission)
 	}
-	return a.with(ctx, connector, server.Intent{Purpose: server.Work, Given: a.Given}, func(c *server.Connection) error { return send(c, submission) })
+	return a.with(ctx, connector, server.Intent{Purpose: server.Work, Choices: a.Choices}, func(c *server.Connection) error { return send(c, submission) })
 }
 
 func (a *app) submit(ctx context.Context, c *server.Connection, submission client.Submission) (wire.Description, error) {
@@ -125,9 +127,18 @@ func (a *app) dryRun(submission client.Submission) error {
 		_, err = fmt.Fprintln(a.console, shell.Join(argv))
 		return err
 	})
-	if err == nil {
-		a.console.tell("Would run %s of %s each, in %s.",
-			units.Count(submission.Rows.Count(), "task"), units.Count(submission.Limits.CPUs, "core"), submission.Launch.Dir)
+	if err != nil {
+		return err
 	}
-	return err
+	classes, err := submission.Classes()
+	if err != nil {
+		return err
+	}
+	needs := classes.Resolve(submission.Limits.Needs)
+	size := needs[0].Size.String() + " each"
+	if len(needs) > 1 {
+		size = fmt.Sprintf("%d sizes, from %s to %s", len(needs), needs[len(needs)-1].Size, needs[0].Size)
+	}
+	a.console.tell("Would run %s of %s, in %s.", units.Count(submission.Rows.Count(), "task"), size, submission.Launch.Dir)
+	return nil
 }

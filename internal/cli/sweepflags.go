@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"scaler/internal/template"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
+	"scaler/queue/wire"
 )
 
 // maxDisplay is how much of a command the server keeps for display.
@@ -25,11 +27,16 @@ const maxDisplay = 500
 type sweepFlags struct {
 	flags  *pflag.FlagSet
 	rows   rowFlags
+	needs  *needFlags
 	limits sweep.Limits
+	after  wire.After
+	// given has the parts of the launch that a flag sets as they are.
+	given  sweep.Launch
+	labels []string
 
-	name, script, cwd, stdout, stderr, maxFailures string
-	env                                            []string
-	extend, paused, dryRun                         bool
+	name, script, cwd, wrap, stdout, stderr, maxFailures string
+	env                                                  []string
+	extend, paused, dryRun                               bool
 }
 
 func newSweepFlags(flags *pflag.FlagSet) *sweepFlags {
@@ -39,14 +46,25 @@ func newSweepFlags(flags *pflag.FlagSet) *sweepFlags {
 	flags.StringVar(&f.script, "shell", "", "run a `SCRIPT` in sh, in place of a command")
 	flags.StringVar(&f.name, "name", "", "give the sweep a `NAME`; submitting it again runs only what is not done")
 	flags.BoolVar(&f.extend, "extend", false, "add the new rows to the sweep of that name")
-	flags.Var(countValue(&f.limits.CPUs, 1), "cpus", "book `N` cores for each task")
-	flags.Var(timeValue(&f.limits.Time), "time", "stop a task after this `TIME`, and start it only on a pilot with that much left")
+	f.needs = newNeedFlags(flags)
+	flags.StringSliceVar(&f.limits.Pools, "pool", nil, "run only in these `POOLS` (default: any that fits)")
+	flags.StringArrayVar(&f.labels, "label", nil, "run only in pools that have the label `KEY=VALUE`")
+	flags.StringVar(&f.given.Require, "require", "", "run only on nodes where this `CHECK`, a line of shell, succeeds")
+	flags.Var(threadsValue(&f.given.Threads), "threads", "set OMP_NUM_THREADS and its like to `N|unset` (default: the task's cores)")
+	flags.BoolVar(&f.given.NoPin, "no-pin", false, "let tasks run on any of the pilot's cores")
+	flags.Var(checkpointValue(&f.limits.Checkpoint), "checkpoint-signal", "warn a task with `SIGNAL@TIME` ahead of walltime, as in USR1@5m, and at once on preemption")
+	flags.Var(countValue(&f.limits.Checkpoint.ExitCode, 1), "requeue-exit-code", "continue a task later if it exits with code `N`")
 	flags.Var(timeValue(&f.limits.KillGrace), "kill-grace", "the `TIME` between SIGTERM and SIGKILL")
 	flags.Var(countValue(&f.limits.Retries, 0), "retries", "run a failed task up to `N` more times")
 	flags.Var(countValue(&f.limits.Reruns, 0), "reruns", "run a task up to `N` more times after losing its pilot; 0 means at most once")
 	flags.Var(countValue(&f.limits.MaxRunning, 1), "max-running", "run at most `N` tasks at once")
 	flags.StringVar(&f.maxFailures, "max-failures", "", "pause the sweep once `N|P%` tasks have failed (default: after ten core-hours of nothing but failure)")
 	flags.Var(sizeValue(&f.limits.MaxOutput), "max-output", "fail a task that prints more than this `SIZE`")
+	flags.Var(countValue(&f.limits.Priority, math.MinInt), "priority", "go before sweeps whose `N` is lower (default 0); equal ones share the cores")
+	flags.StringSliceVar(&f.after.All, "after", nil, "start once every task of these `SWEEPS` has succeeded")
+	flags.StringSliceVar(&f.after.Each, "after-each", nil, "start each task once that of the same index in these `SWEEPS` has succeeded")
+	flags.BoolVar(&f.after.SameNode, "same-node", false, "run each task on the node where the one before it (--after-each) ran")
+	flags.StringVar(&f.wrap, "wrap", "", "put this `COMMAND` before each task's, as in 'apptainer exec x.sif'")
 	flags.StringArrayVar(&f.env, "env", nil, "set `NAME=VALUE` in the tasks' environment")
 	flags.StringVar(&f.cwd, "cwd", "", "start tasks in this `DIRECTORY` (default: the present one)")
 	flags.StringVar(&f.stdout, "stdout", "", "write each task's stdout to a file `PATTERN` such as out/{i}.txt, and do not keep it")
@@ -58,20 +76,23 @@ func newSweepFlags(flags *pflag.FlagSet) *sweepFlags {
 
 // submission checks everything that can be checked without a server. The caller closes its rows.
 func (f *sweepFlags) submission(args []string) (s client.Submission, err error) {
-	s = client.Submission{Name: f.name, Limits: f.limits, Paused: f.paused, Extend: f.extend}
+	s = client.Submission{Name: f.name, Limits: f.limits, Paused: f.paused, Extend: f.extend, After: f.after}
 	argv, err := f.command(args)
 	if err = cmp.Or(err, f.check()); err != nil {
 		return s, err
 	}
 	var maxRunning int
-	if s.Rows, maxRunning, err = f.rows.read(f.flags, template.Names(append([]string{f.stdout, f.stderr}, argv...)...)); err != nil {
+	if s.Rows, maxRunning, err = f.rows.read(f.flags, template.Names(slices.Concat([]string{f.stdout, f.stderr, f.wrap}, f.needs.texts(), argv)...)); err != nil {
 		return s, err
 	}
 	s.Limits.MaxRunning = cmp.Or(s.Limits.MaxRunning, maxRunning)
-	if s.Limits.MaxFailures, err = parseMaxFailures(f.maxFailures, s.Rows.Count()); err == nil {
-		s.Launch, err = f.launch(argv, s.Rows)
-	}
-	if err != nil {
+	scope := template.Scope{Fields: s.Rows.Fields, Line: f.flags.Changed("lines"), AnyCase: f.flags.Changed("csv") || f.flags.Changed("jsonl")}
+	var problems [4]error
+	s.Limits.MaxFailures, problems[0] = parseMaxFailures(f.maxFailures, s.Rows.Count())
+	s.Limits.Needs, s.RowNeeds, problems[1] = f.needs.compile(&scope)
+	s.Limits.Labels, problems[2] = parsePairs("--label", f.labels)
+	s.Launch, problems[3] = f.launch(argv, scope, s.Rows)
+	if err = cmp.Or(problems[:]...); err != nil {
 		s.Rows.Close()
 	}
 	s.Command = shorten(cmp.Or(f.script, shell.Display(argv), "{command}"), maxDisplay)
@@ -104,8 +125,8 @@ func (f *sweepFlags) check() error {
 	} else if f.extend {
 		return errors.New("--extend needs the --name of the sweep to extend")
 	}
-	if f.flags.Changed("time") && f.limits.Time == 0 {
-		return errors.New("--time must be more than zero; leave it out for no limit")
+	if f.after.SameNode && (f.given.Require != "" || len(f.after.Each) == 0) {
+		return errors.New("--same-node needs --after-each, and the first sweep chooses the node: give any --require to that one")
 	}
 	for _, entry := range f.env {
 		if name, _, ok := strings.Cut(entry, "="); !ok || name == "" {
@@ -129,9 +150,9 @@ func parseMaxFailures(text string, tasks int) (int, error) {
 	return 0, fmt.Errorf("--max-failures %q is not a count from 1 or a share such as 5%%; 100%% never pauses", text)
 }
 
-func (f *sweepFlags) launch(argv []string, rows *client.RowSet) (launch sweep.Launch, err error) {
-	scope := template.Scope{Fields: rows.Fields, Line: f.flags.Changed("lines"), AnyCase: f.flags.Changed("csv") || f.flags.Changed("jsonl")}
-	launch = sweep.Launch{Env: f.env, Inherited: os.Environ(), Variables: scope.Variables()}
+func (f *sweepFlags) launch(argv []string, scope template.Scope, rows *client.RowSet) (launch sweep.Launch, err error) {
+	launch = f.given
+	launch.Env, launch.Inherited, launch.Variables = f.env, os.Environ(), scope.Variables()
 	if launch.Host, err = os.Hostname(); err != nil {
 		return launch, err
 	}
@@ -146,6 +167,11 @@ func (f *sweepFlags) launch(argv []string, rows *client.RowSet) (launch sweep.La
 	} else if launch.Args, err = scope.Command(argv); err != nil {
 		return launch, err
 	}
+	wrapper, err := scope.Wrapper(f.wrap)
+	if err != nil {
+		return launch, fmt.Errorf("--wrap: %w", err)
+	}
+	launch.Args = append(wrapper, launch.Args...)
 	if launch.Stdout, err = filePattern(scope, "--stdout", f.stdout, rows); err != nil {
 		return launch, err
 	}

@@ -54,7 +54,7 @@ func (a *app) tasksCommand() *cobra.Command {
 		Use: "tasks SWEEP[:INDEXES]", Short: "List a sweep's tasks", Example: "  scaler tasks tardis --state failed --csv",
 		Args: needs(1, 1), ValidArgsFunction: a.completeSweeps,
 	}
-	stateNames := cmd.Flags().StringSlice("state", nil, "list only tasks in these `STATES`: queued, running, done, failed, cancelled")
+	stateNames := cmd.Flags().StringSlice("state", nil, "list only tasks in these `STATES`: blocked, queued, running, done, failed, cancelled")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON object for each task, one a line")
 	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
 	cmd.MarkFlagsMutuallyExclusive("json", "csv")

@@ -32,7 +32,7 @@ are tasks. Settings that you leave out stay as they were while a server is up or
 	cmd.Flags().BoolVar(&intent.Reconfigure, "reconfigure", false, "replace all settings with these, and move unfinished work to them")
 	cmd.Flags().BoolVar(&intent.TakeOver, "take-over", false, "take the directory from a server on another host that you know to be dead")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		intent.Given = a.Given
+		intent.Choices = a.Choices
 		if *foreground {
 			return a.upInForeground(cmd.Context(), intent)
 		}

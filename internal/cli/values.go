@@ -1,16 +1,21 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
+	"scaler/configs"
 	"scaler/internal/input"
 	"scaler/internal/server"
 	"scaler/internal/units"
+	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -46,11 +51,61 @@ func timeValue(to *time.Duration) value[time.Duration] {
 func countValue(to *int, least int) value[int] {
 	return value[int]{to, func(text string) (int, error) {
 		n, err := strconv.Atoi(text)
-		if err != nil || n < least {
+		if err != nil && least < 0 {
+			return 0, errors.New("give a whole number")
+		} else if err != nil || n < least {
 			return 0, fmt.Errorf("give a whole number, %d or more", least)
 		}
 		return n, nil
 	}, strconv.Itoa}
+}
+
+func threadsValue(to *int) value[int] {
+	return value[int]{to, func(text string) (int, error) {
+		if n, err := strconv.Atoi(text); err == nil && n >= 1 {
+			return n, nil
+		} else if text != "unset" {
+			return 0, errors.New("give a whole number from 1, or unset")
+		}
+		return sweep.UnsetThreads, nil
+	}, strconv.Itoa}
+}
+
+// defaultWarning is how far ahead a checkpoint signal with no time of its own is sent.
+const defaultWarning = 5 * time.Minute
+
+// checkpointValue reads USR1@5m, SIGUSR1 or 10@90s.
+func checkpointValue(to *sweep.Checkpoint) value[sweep.Checkpoint] {
+	return value[sweep.Checkpoint]{to, func(text string) (c sweep.Checkpoint, err error) {
+		name, ahead, timed := strings.Cut(text, "@")
+		c = sweep.Checkpoint{Ahead: defaultWarning, ExitCode: to.ExitCode}
+		if c.Signal, err = strconv.Atoi(name); err != nil {
+			c.Signal, err = int(unix.SignalNum("SIG"+strings.TrimPrefix(strings.ToUpper(name), "SIG"))), nil
+		}
+		if signal := syscall.Signal(c.Signal); signal < 1 || signal > 64 || signal == syscall.SIGKILL || signal == syscall.SIGSTOP {
+			return c, fmt.Errorf("%q is no signal that a task can catch: write it as in USR1@5m", name)
+		}
+		if timed {
+			if c.Ahead, err = units.ParseDuration(ahead); err == nil && c.Ahead == 0 {
+				err = errors.New("a task needs some time to save its work: write it as in USR1@5m")
+			}
+		}
+		return c, err
+	}, func(c sweep.Checkpoint) string { return fmt.Sprintf("%d@%s", c.Signal, c.Ahead) }}
+}
+
+// parsePairs reads the values of a flag that is repeated as NAME=VALUE.
+func parsePairs(flag string, entries []string) (pairs map[string]string, err error) {
+	for _, entry := range entries {
+		name, text, ok := strings.Cut(entry, "=")
+		if _, again := pairs[name]; again || !ok || !configs.NameForm.MatchString(name) {
+			return nil, fmt.Errorf("%s %q: write NAME=VALUE, and each name once", flag, entry)
+		} else if pairs == nil {
+			pairs = map[string]string{}
+		}
+		pairs[name] = text
+	}
+	return pairs, nil
 }
 
 // parseSelection reads SWEEP or SWEEP:INDEXES.

@@ -62,6 +62,10 @@ func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Descripti
 	switch {
 	case last.Tasks[sweep.Done] == last.Tasks.Total():
 		return nil
+	case last.Tasks.Unfinished() == 0 && last.Tasks[sweep.Failed] == 0:
+		if err := a.showCancellation(ctx, c, d); err != nil {
+			return err
+		}
 	case last.Tasks.Unfinished() == 0:
 		a.console.tell("To run them again: scaler retry %s%s", name, a.dirFlag)
 	case last.Hold == sweep.Failing:
@@ -74,7 +78,7 @@ func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Descripti
 
 // standsStill reports whether a sweep has stopped in a way that its user has yet to learn of.
 func standsStill(p wire.Progress) bool {
-	usable := slices.ContainsFunc(p.Pools, func(pool wire.Pool) bool { return !pool.Pause.Broken || pool.Running > 0 })
+	usable := len(p.Pools) == 0 || slices.ContainsFunc(p.Pools, func(pool wire.Pool) bool { return !pool.Pause.Broken || pool.Running > 0 })
 	return !p.Busy && (p.Hold == sweep.Failing || p.Hold == sweep.Stopped || !usable)
 }
 
@@ -91,6 +95,18 @@ func (a *app) whyUnfinished(p wire.Progress) error {
 			p.Pools[broken].Name, p.Pools[broken].Pause.Reason, a.dirFlag, handle(p.Sweep))
 	}
 	return fmt.Errorf("%s; to carry on: scaler up%s", downText(p.Server), a.dirFlag)
+}
+
+// showCancellation says why the first cancelled task was, and what to do about it.
+func (a *app) showCancellation(ctx context.Context, c *server.Connection, d wire.Description) error {
+	return c.Tasks(ctx, d, d.Rows.All(), []sweep.State{sweep.Cancelled}, func(task client.Task) error {
+		if why := task.Why(); why != sweep.Cancelled.String() {
+			a.console.tell("  Task %d was cancelled: %s.\nRetrying what it waits for brings it back.", task.Index, why)
+		} else {
+			a.console.tell("To run them again: scaler retry %s%s", handle(d.Sweep), a.dirFlag)
+		}
+		return client.ErrStop
+	})
 }
 
 func (a *app) showFailures(ctx context.Context, c *server.Connection, d wire.Description, failed int) error {

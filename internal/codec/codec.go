@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	encoding = must(cbor.EncOptions{Time: cbor.TimeRFC3339NanoUTC}.EncMode())
+	encoding = must(cbor.EncOptions{Time: cbor.TimeRFC3339NanoUTC, Sort: cbor.SortBytewiseLexical}.EncMode())
 	decoding = must(cbor.DecOptions{
 		UTF8:             cbor.UTF8DecodeInvalid, // file names and variables are bytes
 		MaxArrayElements: math.MaxInt32,

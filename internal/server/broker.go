@@ -135,7 +135,8 @@ func (l *brokerLog) Errorf(format string, args ...any)  { l.log.Error(fmt.Sprint
 
 func (l *brokerLog) Warnf(format string, args ...any) {
 	// Hashing the token would protect nothing: it is random, and the access file must hold it anyway.
-	if !strings.HasPrefix(format, "Plaintext passwords") {
+	// Large messages are rare: only a submission with millions of needs is one.
+	if !strings.HasPrefix(format, "Plaintext passwords") && !strings.HasPrefix(format, "Maximum payloads") {
 		l.log.Warn(fmt.Sprintf(format, args...))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"scaler/internal/statedir"
@@ -87,7 +88,7 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 	if err != nil {
 		return Welcome{}, err
 	}
-	pools := []wire.Pool{resolved.pool().Status()}
+	pools := resolved.policy.Cluster()
 	move := func() {}
 	if resolved.replaces {
 		var misfit error
@@ -104,9 +105,9 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 		return Welcome{}, err
 	}
 	err = s.queue.Do(func(st *state.State) {
-		st.Disk().Budget = resolved.MaxDisk
+		st.Disk().Budget = resolved.cluster.MaxDisk
 		if !live {
-			st.SetPools(pools)
+			st.SetCluster(pools)
 			move()
 		}
 		if intent.Purpose == Up {
@@ -120,13 +121,13 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 		}
 	})
 	if live && intent.Purpose == Up {
-		s.scaler.SetPolicy(resolved.policy())
+		s.scaler.SetPolicy(resolved.policy)
 	}
 	return Welcome{Server: s.info, Setup: resolved.String(), Note: resolved.note, Started: !live}, err
 }
 
 func (s *server) save(next setup) error {
-	if s.setup == nil || *s.setup != next {
+	if !reflect.DeepEqual(s.setup, &next) {
 		if err := statedir.WriteJSON(s.Dir.SettingsFile(), next); err != nil {
 			return err
 		}

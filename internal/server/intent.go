@@ -29,7 +29,7 @@ const (
 // Intent is what a command wants of a server, whether that is running or has to be started.
 type Intent struct {
 	Purpose               Purpose
-	Given                 configs.Given
+	Choices               configs.Choices
 	Reconfigure, TakeOver bool
 }
 
@@ -77,8 +77,9 @@ type resolution struct {
 // the site that it was submitted under, and only `up` changes the limits of a live server.
 func resolve(ctx context.Context, intent Intent, at situation) (resolution, error) {
 	fresh := func(usedScheduler string) (resolution, error) {
-		found, err := discover(ctx, intent.Given, usedScheduler)
-		same := at.last != nil && found.Site == at.last.Site && found.Network == at.last.Network
+		found := setup{Choices: intent.Choices, Survey: Survey{Used: usedScheduler}}
+		err := found.derive(ctx)
+		same := at.last != nil && found.sameSite(*at.last) && found.cluster.Network == at.last.cluster.Network
 		return resolution{setup: found, replaces: !same, downFirst: !same && (at.live || at.hasJob)}, err
 	}
 	if at.last == nil {
@@ -90,36 +91,39 @@ func resolve(ctx context.Context, intent Intent, at situation) (resolution, erro
 	}
 	bound := at.hasWork || at.hasJob
 	if intent.Reconfigure || (!at.live && !bound && !last.Standing) {
-		return fresh(last.UsedScheduler)
+		return fresh(last.Survey.Used)
 	}
 	next := last
-	var err error
-	if next.Cluster, err = last.With(intent.Given); err != nil {
-		return resolution{}, err
-	}
-	if next.Site != last.Site || (at.live && next.Network != last.Network) {
+	next.Choices = intent.Choices.Over(last.Choices)
+	// What cannot be added to the last settings may yet make sense by itself.
+	if err := next.derive(ctx); err != nil || !next.sameSite(last) || (at.live && next.cluster.Network != last.cluster.Network) {
+		instead, freshErr := fresh(last.Survey.Used)
 		switch {
+		case freshErr != nil:
+			return resolution{}, freshErr
+		case err != nil && !instead.replaces:
+			return resolution{}, err
 		case at.hasWork:
 			return resolution{}, fmt.Errorf("there is unfinished work under other settings (%s): "+
 				"use another --dir, or move that work to the new ones with `scaler up --reconfigure`", last)
 		case at.live && intent.Purpose == Work:
 			return resolution{}, fmt.Errorf("a server is up with other settings (%s): use another --dir, or change them with `scaler up`", last)
 		}
-		return fresh(last.UsedScheduler)
+		return instead, nil
 	}
 	if at.live && intent.Purpose == Work {
 		return keepLimits(last, next)
 	}
-	return resolution{setup: next}, next.check()
+	return resolution{setup: next}, nil
 }
 
 // keepLimits serves new work under a live server's limits, unless it asked to be held to fewer nodes.
 func keepLimits(last, asked setup) (resolution, error) {
 	switch {
-	case asked.pool().MaxNodes < last.pool().MaxNodes:
+	case asked.mostNodes() < last.mostNodes():
 		return resolution{}, errors.New("a server is up with a higher --max-nodes (" + last.String() +
 			"): lower it with `scaler up --max-nodes`, limit this sweep with --max-running, or use another --dir")
-	case asked.Limits != last.Limits:
+	case !asked.sameLimits(last):
 		return resolution{setup: last, note: "the server that is up keeps its limits (" + last.String() + "); only `scaler up` changes them"}, nil
 	}
 	return resolution{setup: last}, nil

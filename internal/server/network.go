@@ -20,14 +20,14 @@ type endpoint struct {
 func (e endpoint) String() string { return net.JoinHostPort(e.host, strconv.Itoa(e.port)) }
 
 // chooseEndpoint picks where to listen. Local pilots need nothing beyond loopback.
-func chooseEndpoint(cluster configs.Cluster) (endpoint, error) {
-	listen, err := configs.ParseListen(cluster.Listen)
+func chooseEndpoint(network configs.Network, onlyLocal bool) (endpoint, error) {
+	listen, err := configs.ParseListen(network.Listen)
 	if err != nil {
 		return endpoint{}, err
 	}
 	chosen := endpoint{host: listen.Host}
 	if chosen.host == "" {
-		if chosen.host = "0.0.0.0"; cluster.Scheduler == localScheduler {
+		if chosen.host = "0.0.0.0"; onlyLocal {
 			chosen.host = loopback
 		}
 	}
@@ -37,7 +37,7 @@ func chooseEndpoint(cluster configs.Cluster) (endpoint, error) {
 			return chosen, trial.Close()
 		}
 	}
-	return chosen, fmt.Errorf("cannot listen on %s; choose another address with --listen: %w", cluster.Listen, err)
+	return chosen, fmt.Errorf("cannot listen on %s; choose another address with --listen: %w", network.Listen, err)
 }
 
 // addresses lists where a server on the endpoint may be reached. It asks the kernel, and sends nothing.

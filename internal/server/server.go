@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -17,7 +19,9 @@ import (
 	"scaler/autoscaler"
 	"scaler/configs"
 	"scaler/internal/statedir"
+	"scaler/internal/units"
 	"scaler/queue"
+	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -102,8 +106,12 @@ func (s *server) open(ctx context.Context) (err error) {
 	if s.identity, err = s.Dir.Identity(); err != nil {
 		return err
 	}
-	if _, err := statedir.ReadJSON(s.Dir.SettingsFile(), &s.setup); err != nil {
+	if found, err := statedir.ReadJSON(s.Dir.SettingsFile(), &s.setup); err != nil {
 		return err
+	} else if found {
+		if err := s.setup.derive(ctx); err != nil {
+			return fmt.Errorf("%s is damaged: %w", s.Dir.SettingsFile(), err)
+		}
 	}
 	if s.broker, err = startBroker(s.Dir, s.identity, s.Log); err != nil {
 		return err
@@ -130,9 +138,9 @@ func (s *server) startPart(run func(context.Context) error) {
 
 // answer starts answering clients and, unless this is a reader, running tasks.
 func (s *server) answer() (requests <-chan func(context.Context), err error) {
-	cluster := s.setup.Cluster
+	network := s.setup.cluster.Network
 	if s.lock.Reader {
-		cluster = configs.Cluster{Site: configs.Site{Scheduler: localScheduler}}
+		network = configs.Network{}
 	} else if err := s.startWorking(); err != nil {
 		return nil, err
 	}
@@ -142,7 +150,7 @@ func (s *server) answer() (requests <-chan func(context.Context), err error) {
 	if err := errors.Join(s.queue.ServeClients(), s.broker.conn.Flush()); err != nil {
 		return nil, err
 	}
-	listening, err := chooseEndpoint(cluster)
+	listening, err := chooseEndpoint(network, s.lock.Reader || s.setup.onlyLocal())
 	if err == nil {
 		listening, err = s.broker.listen(listening)
 	}
@@ -152,7 +160,7 @@ func (s *server) answer() (requests <-chan func(context.Context), err error) {
 	access := wire.Access{
 		Protocol: wire.Protocol, Host: s.info.Host, PID: s.info.PID, Certificate: s.identity.Certificate, Token: s.identity.Token,
 	}
-	if access.Addresses, err = addresses(listening, cluster.Advertise, s.info.Host); err != nil {
+	if access.Addresses, err = addresses(listening, network.Advertise, s.info.Host); err != nil {
 		return nil, err
 	}
 	if err := statedir.WriteJSON(s.Dir.AccessFile(), access); err != nil {
@@ -170,18 +178,39 @@ func (s *server) startWorking() error {
 	if err != nil {
 		return err
 	}
+	schedulers := map[string]adapters.Adapter{}
+	for _, pool := range s.setup.policy.Pools {
+		schedulers[pool.Scheduler] = NewAdapter(pool.Scheduler)
+	}
 	s.scaler = autoscaler.New(autoscaler.Options{
-		Queue: s.queue, Policy: s.setup.policy(), Log: s.Log.Named("autoscaler"),
-		Adapters:  map[string]adapters.Adapter{s.setup.Scheduler: NewAdapter(s.setup.Scheduler)},
+		Queue: s.queue, Policy: s.setup.policy, Log: s.Log.Named("autoscaler"), Adapters: schedulers,
 		JobPrefix: "scaler-" + s.identity.ID + "-", PilotLog: s.Dir.PilotLog,
 		PilotArgv: func(pilot string, pool autoscaler.Pool) []string {
-			return []string{
-				executable, "pilot", "--dir=" + string(s.Dir), "--log-level=" + s.Log.GetLevel().String(), "--id=" + pilot,
-				"--in=" + pool.Scheduler, "--cpus=" + strconv.Itoa(pool.CPUs), "--time=" + pool.Walltime.String(),
-			}
+			return append([]string{executable, "pilot", "--dir=" + string(s.Dir), "--log-level=" + s.Log.GetLevel().String(), "--id=" + pilot}, pilotFlags(pool)...)
 		},
 	})
-	return errors.Join(s.queue.ServePilots(s.setup.AckDeadline), s.broker.onDisconnect(s.queue.Disconnected))
+	return errors.Join(s.queue.ServePilots(s.setup.cluster.AckDeadline), s.broker.onDisconnect(s.queue.Disconnected))
+}
+
+// pilotFlags tell a pilot what was asked for it.
+func pilotFlags(pool autoscaler.Pool) []string {
+	flags := []string{
+		"--in=" + pool.Scheduler, "--time=" + pool.Walltime.String(),
+		"--cpus=" + strconv.Itoa(pool.Size.CPUs), "--gpus=" + strconv.Itoa(pool.Size.GPUs/sweep.WholeGPU),
+	}
+	if pool.Size.Mem > 0 {
+		flags = append(flags, "--mem="+units.ExactSize(pool.Size.Mem))
+	}
+	for _, name := range slices.Sorted(maps.Keys(pool.Size.Resources)) {
+		flags = append(flags, fmt.Sprintf("--resource=%s=%d", name, pool.Size.Resources[name]))
+	}
+	if pool.Pretends {
+		flags = append(flags, "--pretend")
+	}
+	if len(pool.Setup) > 0 {
+		flags = append(flags, "--after-setup")
+	}
+	return flags
 }
 
 // close stops the parts, the last first, and returns the error that began it all.

@@ -1,28 +1,24 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"scaler/adapters"
 	"scaler/adapters/local"
 	"scaler/adapters/slurm"
-	"scaler/autoscaler"
 	"scaler/configs"
-	"scaler/internal/units"
 )
 
 const (
-	localScheduler = "local"
 	slurmScheduler = "slurm"
 	commandTimeout = time.Minute
-	// defaultWalltime is for a partition that has no limit.
-	defaultWalltime = 24 * time.Hour
 )
 
 // NewAdapter returns the adapter of a scheduler that configs accepts.
@@ -33,56 +29,71 @@ func NewAdapter(scheduler string) adapters.Adapter {
 	return new(local.Adapter)
 }
 
-// setup is a server's settings with what was discovered for them. It is saved, so that a server can
-// start again, to carry on or to cancel its jobs, while the scheduler does not answer.
-type setup struct {
-	configs.Cluster
-	// The partition's node size and time limit.
-	PartitionCPUs int           `json:"partition_cpus"`
-	TimeLimit     time.Duration `json:"time_limit,omitempty"`
-	// Standing says that `up` asked for these settings, and that no `down` has followed.
-	Standing bool `json:"standing,omitempty"`
-	// UsedScheduler names the batch scheduler that this directory has ever used.
-	UsedScheduler string `json:"used_scheduler,omitempty"`
+// Survey is what the schedulers have said about themselves.
+type Survey struct {
+	// Auto is the scheduler that was found by looking.
+	Auto  string                         `json:"auto,omitempty"`
+	Nodes map[string][]adapters.NodeType `json:"nodes"`
+	// Used names the batch scheduler that this directory has ever used.
+	Used string `json:"used_scheduler,omitempty"`
 }
 
-// discover works out a setup from the given settings alone.
-func discover(ctx context.Context, given configs.Given, usedScheduler string) (setup, error) {
-	cluster, err := configs.Defaults().With(given)
-	if err != nil {
-		return setup{}, err
-	}
-	auto := cluster.Scheduler == configs.Auto
-	if auto {
-		cluster.Scheduler = slurmScheduler
-	}
-	partition, err := NewAdapter(cluster.Scheduler).Discover(ctx, cluster.Partition)
-	if absent := errors.Is(err, exec.ErrNotFound) || errors.Is(err, adapters.ErrNoCluster); absent && auto {
-		if sign := signOfScheduler(cluster, usedScheduler); sign != "" {
-			return setup{}, fmt.Errorf("found no SLURM cluster to submit to, but %s, so this may be a login node: "+
-				"load SLURM's module, or use --scheduler local to run tasks on this very machine", sign)
+// Cover asks the schedulers of the pools, unless they have been asked.
+func (s *Survey) Cover(ctx context.Context, pools []configs.Pool) error {
+	for _, pool := range pools {
+		var err error
+		if pool.Scheduler != "" {
+			err = s.ask(ctx, pool.Scheduler)
+		} else if s.Auto == "" {
+			s.Auto, err = s.look(ctx, pools)
 		}
-		cluster.Scheduler = localScheduler
-		partition, err = NewAdapter(localScheduler).Discover(ctx, "")
-	} else if absent {
-		err = fmt.Errorf("cannot use SLURM here; load its module, or use --scheduler local: %w", err)
+		if isAbsent(err) {
+			return fmt.Errorf("cannot use %s here; load its module, or use --scheduler local: %w", pool.Scheduler, err)
+		} else if err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, exec.ErrNotFound) || errors.Is(err, adapters.ErrNoCluster)
+}
+
+func (s *Survey) ask(ctx context.Context, scheduler string) error {
+	if s.Nodes[scheduler] != nil {
+		return nil
+	}
+	nodes, err := NewAdapter(scheduler).Discover(ctx)
 	if err != nil {
-		return setup{}, err
+		return err
 	}
-	found := setup{Cluster: cluster, PartitionCPUs: partition.CPUs, TimeLimit: partition.TimeLimit, UsedScheduler: usedScheduler}
-	if cluster.Scheduler != localScheduler {
-		found.Partition, found.UsedScheduler = partition.Name, cluster.Scheduler
+	known := map[string][]adapters.NodeType{scheduler: nodes} // a copy, as surveys are passed by value
+	maps.Copy(known, s.Nodes)
+	if s.Nodes = known; scheduler != configs.Local {
+		s.Used = scheduler
 	}
-	return found, found.check()
+	return nil
+}
+
+// look finds the scheduler that auto stands for.
+func (s *Survey) look(ctx context.Context, pools []configs.Pool) (string, error) {
+	if err := s.ask(ctx, slurmScheduler); !isAbsent(err) {
+		return slurmScheduler, err
+	}
+	if sign := s.signOfScheduler(pools); sign != "" {
+		return "", fmt.Errorf("found no SLURM cluster to submit to, but %s, so this may be a login node: "+
+			"load SLURM's module, or use --scheduler local to run tasks on this very machine", sign)
+	}
+	return configs.Local, s.ask(ctx, configs.Local)
 }
 
 // signOfScheduler says what suggests that this machine is part of a cluster, if anything does.
-func signOfScheduler(cluster configs.Cluster, usedScheduler string) string {
-	if usedScheduler != "" {
-		return "this state directory has used " + usedScheduler
+func (s *Survey) signOfScheduler(pools []configs.Pool) string {
+	if s.Used != "" {
+		return "this state directory has used " + s.Used
 	}
-	if cluster.Partition != "" || cluster.Account != "" {
+	if slices.ContainsFunc(pools, func(p configs.Pool) bool { return p.Partition+p.Account != "" || p.SubmitArgs != nil }) {
 		return "a partition or an account was named"
 	}
 	for _, name := range []string{"SLURM_CONF", "SLURM_JOB_ID", "PBS_JOBID", "PBS_SERVER", "PBS_EXEC", "LSB_JOBID", "LSF_ENVDIR", "SGE_ROOT"} {
@@ -96,49 +107,4 @@ func signOfScheduler(cluster configs.Cluster, usedScheduler string) string {
 		}
 	}
 	return ""
-}
-
-func (s setup) check() error {
-	switch {
-	case s.Scheduler == localScheduler && s.Partition+s.Account != "":
-		return errors.New("local pilots have no partition or account: leave those out, or use --scheduler slurm")
-	case s.TimeLimit > 0 && s.Walltime > s.TimeLimit: // by default SLURM accepts such a job, and never starts it
-		return fmt.Errorf("--walltime is %s, but partition %s allows %s", units.FormatDuration(s.Walltime), s.Partition, units.FormatDuration(s.TimeLimit))
-	}
-	return nil
-}
-
-func (s setup) pool() autoscaler.Pool {
-	pool := autoscaler.Pool{
-		Name: cmp.Or(s.Partition, localScheduler), Scheduler: s.Scheduler, Partition: s.Partition, Account: s.Account,
-		CPUs: cmp.Or(s.NodeCPUs, s.PartitionCPUs), Memory: s.NodeMem, Walltime: s.Walltime, MaxNodes: s.MaxNodes,
-	}
-	pool.WholeNode = pool.CPUs >= s.PartitionCPUs
-	if s.Scheduler != localScheduler {
-		pool.Walltime = cmp.Or(s.Walltime, s.TimeLimit, defaultWalltime)
-	} else if s.NodeCPUs == 0 {
-		pool.MaxNodes = 1 // which has all of the machine's real cores
-	}
-	return pool
-}
-
-func (s setup) policy() autoscaler.Policy {
-	return autoscaler.Policy{Pools: []autoscaler.Pool{s.pool()}, MaxNodes: s.MaxNodes, IdleTimeout: s.IdleTimeout}
-}
-
-// String says where tasks will run, and how much may be held for them.
-func (s setup) String() string {
-	pool := s.pool()
-	cores := units.Count(pool.CPUs, "core")
-	switch {
-	case s.Scheduler == localScheduler && s.NodeCPUs == 0:
-		return "local, on this machine's " + cores
-	case s.Scheduler == localScheduler:
-		return fmt.Sprintf("local, up to %s of %s (--max-nodes)", units.Count(pool.MaxNodes, "pilot"), cores)
-	}
-	text := fmt.Sprintf("%s partition %s", s.Scheduler, s.Partition)
-	if s.Account != "" {
-		text += ", account " + s.Account
-	}
-	return fmt.Sprintf("%s, up to %s (--max-nodes) of %s, %s at a time", text, units.Count(pool.MaxNodes, "node"), cores, units.FormatDuration(pool.Walltime))
 }

@@ -110,10 +110,12 @@ func (d Dir) Owner() (Owner, error) {
 		if err != nil {
 			return Owner{}, fmt.Errorf("the lock is damaged; if no server is running anywhere, delete what is in %s: %w", d.locks(), err)
 		}
-		if owner.PID != 0 && owner.dead() {
+		if owner.PID == 0 || !owner.dead() {
+			return owner, nil
+		}
+		if !exists(d.lockFile(owner.number+1)) && exists(d.lockFile(owner.number)) { // else it left in good order just now
 			return d.vacate(owner), nil
 		}
-		return owner, nil
 	}
 }
 

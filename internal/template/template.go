@@ -11,6 +11,8 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"mvdan.cc/sh/v3/shell"
+
 	"scaler/queue/sweep"
 )
 
@@ -121,12 +123,12 @@ func (s Scope) Text(text string) (sweep.Template, error) {
 
 // Command compiles a command line. A script that it passes to a shell is compiled as such.
 func (s Scope) Command(argv []string) ([]sweep.Template, error) {
-	shell, script := findScript(argv)
+	dialect, script := findScript(argv)
 	args := make([]sweep.Template, len(argv))
 	for i, arg := range argv {
 		var err error
 		if i == script {
-			args[i], err = s.script(shell, arg)
+			args[i], err = s.script(dialect, arg)
 		} else {
 			args[i], err = s.Text(arg)
 		}
@@ -138,6 +140,16 @@ func (s Scope) Command(argv []string) ([]sweep.Template, error) {
 		args = append(args, sweep.Template{{Form: sweep.Plain}}) // as xargs would
 	}
 	return args, nil
+}
+
+// Wrapper compiles a command that runs another, written as for a shell. It is split into words here.
+func (s Scope) Wrapper(text string) ([]sweep.Template, error) {
+	words, err := shell.Fields(text, nil)
+	if err != nil {
+		return nil, fmt.Errorf("give one command, without pipes or ; (for more, write a script that ends in: exec \"$@\"): %w", err)
+	}
+	s.Line = false
+	return s.Command(words)
 }
 
 var notInVariable = regexp.MustCompile(`[^A-Za-z0-9_]`)

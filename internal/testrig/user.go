@@ -37,6 +37,9 @@ func (u *User) StateDir() string { return filepath.Join(u.Home, ".scaler") }
 
 // LeaveNothing shuts the server down, and checks that no process of the user's stays.
 func (u *User) LeaveNothing() {
+	if down := u.Run("down"); down.Exit != 0 {
+		u.T.Errorf("scaler down: %s", down.Stderr)
+	}
 	if u.T.Failed() {
 		logs, _ := filepath.Glob(u.StateDir() + "/pilots/*.log") // the pattern is valid
 		for _, path := range logs[:min(len(logs), 2)] {
@@ -45,9 +48,6 @@ func (u *User) LeaveNothing() {
 		}
 		text, _ := os.ReadFile(u.StateDir() + "/server.log") // there may be none
 		u.T.Logf("server.log:\n%s", text[max(0, len(text)-2500):])
-	}
-	if down := u.Run("down"); down.Exit != 0 {
-		u.T.Errorf("scaler down: %s", down.Stderr)
 	}
 	Eventually(u.T, func() error {
 		left := u.Processes()
@@ -141,13 +141,14 @@ func (u *User) Lines(name string) []string {
 
 // Status is what `scaler status --json` prints.
 type Status struct {
-	Server struct{ PID int }
-	Tasks  struct{ Blocked, Queued, Running, Done, Failed, Cancelled int }
-	Pilots []Pilot
-	Pools  []struct {
-		Name, Reason, Trouble string
-		Pending, Running      int
-		Paused                bool
+	Server   struct{ PID int }
+	Tasks    struct{ Blocked, Queued, Running, Done, Failed, Cancelled int }
+	Pilots   []Pilot
+	BadNodes []struct{ Node string } `json:"bad_nodes"`
+	Pools    []struct {
+		Name, Reason, Trouble  string
+		CPUs, Pending, Running int
+		Paused                 bool
 	}
 }
 
@@ -155,7 +156,15 @@ type Status struct {
 type Pilot struct {
 	ID, Pool, State, Node string
 	JobID                 string `json:"job_id"`
-	PID, CPUs             int
+	PID                   int
+	Size
+	Booked Size
+}
+
+// Size is what a pilot has, or has booked.
+type Size struct {
+	CPUs int
+	Mem  int64 `json:"mem_bytes"`
 }
 
 // Status returns the status.

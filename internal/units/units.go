@@ -3,6 +3,7 @@ package units
 
 import (
 	"fmt"
+	"math/bits"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,6 +40,12 @@ func ParseSize(text string) (int64, error) {
 // FormatSize prints a size to four digits, in a form that ParseSize reads.
 func FormatSize(size int64) string {
 	return gounits.CustomSize("%.4g%s", float64(size), 1024, []string{"B", "K", "M", "G", "T"})
+}
+
+// ExactSize prints a size in the largest unit that it is a whole number of.
+func ExactSize(size int64) string {
+	unit := min(bits.TrailingZeros64(uint64(size))/10, 4)
+	return strconv.FormatInt(size>>(10*unit), 10) + "BKMGT"[unit:unit+1]
 }
 
 // ParseDuration reads 90s, 1h30m, 2d, 1:30:00 or 2-00:00:00. A bare number is refused, and so is

@@ -28,9 +28,11 @@ const clockTick = 10 * time.Millisecond
 
 // Family is all the descendants of this process. There may be only one, and it must start them all.
 type Family struct {
-	null    *os.File
-	prefix  string
-	ownPeak atomic.Int64
+	null     *os.File
+	prefix   string
+	ownPeak  atomic.Int64
+	affinity unix.CPUSet
+	cgroup   cgroup
 
 	mu   sync.Mutex
 	last int
@@ -43,7 +45,9 @@ func NewFamily() (*Family, error) {
 		return nil, fmt.Errorf("becoming a subreaper: %w", err)
 	}
 	null, err := os.Open(os.DevNull)
-	return &Family{null: null, prefix: fmt.Sprintf("%s=%d.", TokenVariable, os.Getpid()), live: map[string]uint64{}}, err
+	f := &Family{null: null, prefix: fmt.Sprintf("%s=%d.", TokenVariable, os.Getpid()), cgroup: delegatedCgroup(), live: map[string]uint64{}}
+	_ = unix.SchedGetaffinity(0, &f.affinity) // with more CPUs than the mask holds, nothing is pinned
+	return f, err
 }
 
 func (f *Family) register() (token string) {

@@ -27,6 +27,12 @@ type Command struct {
 	Argv, Env []string
 	// Files take a stream in place of Wait's sink, where they are not nil.
 	Files [2]*os.File
+	// CPUs are those that it may run on. None: all.
+	CPUs []int
+	// MemoryLimit, unless zero, is enforced here if a cgroup is delegated. Otherwise that takes a Census.
+	MemoryLimit int64
+	// Brief says that it is likely to end before its memory could matter.
+	Brief bool
 }
 
 // Process is a running command, the leader of its own process group.
@@ -34,6 +40,7 @@ type Process struct {
 	family *Family
 	token  string
 	pid    int
+	cgroup cgroup
 	// Pipes rather than files, so that a task that outruns the server waits instead of filling memory.
 	pipes [2]unix.PollFd
 
@@ -46,18 +53,19 @@ type Exit struct {
 	Status syscall.WaitStatus
 	// PeakMem is that of its largest process, in bytes, or zero if that is too small to tell.
 	PeakMem int64
+	// OverLimit says that its cgroup ran out of memory.
+	OverLimit bool
 }
 
-// Start starts a command. The calling goroutine must be locked to a thread that outlives the
-// process, since the kernel kills the process when that thread ends.
-func (f *Family) Start(command Command) (_ *Process, err error) {
-	p := &Process{family: f, token: f.register(), pipes: [2]unix.PollFd{{Fd: -1}, {Fd: -1}}}
+// Start starts a command.
+func (t *Thread) Start(command Command) (_ *Process, err error) {
+	p := &Process{family: t.Family, token: t.register(), pipes: [2]unix.PollFd{{Fd: -1}, {Fd: -1}}}
 	defer func() {
 		if err != nil {
 			p.close()
 		}
 	}()
-	files := [3]uintptr{f.null.Fd()}
+	files := [3]uintptr{t.null.Fd()}
 	for stream, file := range command.Files {
 		if file != nil {
 			files[1+stream] = file.Fd()
@@ -70,19 +78,40 @@ func (f *Family) Start(command Command) (_ *Process, err error) {
 		defer unix.Close(ends[1])
 		p.pipes[stream], files[1+stream] = unix.PollFd{Fd: int32(ends[0]), Events: unix.POLLIN}, uintptr(ends[1])
 	}
-	p.pid, err = syscall.ForkExec(command.Path, command.Argv, &syscall.ProcAttr{
+	attributes := &syscall.ProcAttr{
 		Dir: command.Dir, Env: append(command.Env, p.token), Files: files[:],
 		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
-	})
+	}
+	if t.cgroup != "" && command.MemoryLimit > 0 {
+		var dir *os.File
+		if p.cgroup, dir = t.cgroup.child(p.token, command.MemoryLimit); dir != nil {
+			defer dir.Close()
+			attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, int(dir.Fd())
+		}
+	}
+	t.pin(command.CPUs)
+	p.pid, err = syscall.ForkExec(command.Path, command.Argv, attributes)
+	if err != nil && attributes.Sys.UseCgroupFD { // that takes clone3, which old kernels and some containers lack
+		attributes.Sys.UseCgroupFD = false
+		p.pid, err = syscall.ForkExec(command.Path, command.Argv, attributes)
+	}
+	if err == nil && !command.Brief {
+		expose(p.pid)
+	}
 	return p, err
 }
 
 // Signal signals the process group. It is safe at any time, from any goroutine.
-func (p *Process) Signal(signal syscall.Signal) {
+func (p *Process) Signal(signal syscall.Signal) { p.kill(-p.pid, signal) }
+
+// SignalLeader signals the command itself, and none of its children, which might have no handler.
+func (p *Process) SignalLeader(signal syscall.Signal) { p.kill(p.pid, signal) }
+
+func (p *Process) kill(id int, signal syscall.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.reaped { // until then the id cannot have been reused
-		_ = unix.Kill(-p.pid, signal)
+		_ = unix.Kill(id, signal)
 	}
 }
 
@@ -145,7 +174,7 @@ func (p *Process) reap() Exit {
 	exit := Exit{Status: syscall.WaitStatus(unix.SIGKILL)} // were the wait to fail, never a success
 	var usage syscall.Rusage
 	_ = uninterrupted(func() error { _, err := syscall.Wait4(p.pid, &exit.Status, 0, &usage); return err })
-	p.reaped = true
+	p.reaped, exit.OverLimit = true, p.cgroup != "" && p.cgroup.overflowed()
 	if peak := usage.Maxrss << 10; p.family.exceedsOwnPeak(peak) {
 		exit.PeakMem = peak
 	}
@@ -156,6 +185,9 @@ func (p *Process) close() {
 	closePipe(&p.pipes[Stdout])
 	closePipe(&p.pipes[Stderr])
 	p.family.unregister(p.token)
+	if p.cgroup != "" {
+		p.cgroup.remove()
+	}
 }
 
 func closePipe(pipe *unix.PollFd) {

@@ -80,9 +80,31 @@ func (c *Client) asTheyFinish(ctx context.Context, d wire.Description, visit fun
 					}
 				}
 			}
-			return nil
+			return c.visitJudged(ctx, d, batch, visit)
 		})
 	}
+}
+
+// visitJudged visits the failures that were held back until a verdict in the batch.
+func (c *Client) visitJudged(ctx context.Context, d wire.Description, batch *ledger.Batch, visit func(ledger.Attempt) error) error {
+	for _, record := range batch.Records {
+		if record.Verdict == nil || record.Verdict.Sweep != d.ID {
+			continue
+		}
+		for _, judged := range record.Verdict.Tasks {
+			if !judged.Next.Finished() {
+				continue
+			}
+			attempt, err := c.reader.Attempt(ctx, judged.Record, d.ID, judged.Task, judged.Attempt)
+			if err == nil {
+				err = visit(attempt)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (c *Client) inOrder(ctx context.Context, d wire.Description, visit func(ledger.Attempt) error) func(wire.Progress, bool) error {

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"scaler/queue/ledger"
+	"scaler/queue/sweep"
+	"scaler/queue/wire"
 )
 
 // Streams say where output goes. A nil writer leaves its stream out.
@@ -27,6 +29,20 @@ func (c *Client) Output(ctx context.Context, attempt ledger.Attempt, after uint6
 		}
 		return write(to.Stderr, piece.Stderr)
 	})
+}
+
+// Continued writes what was printed by the attempts that one continues.
+func (c *Client) Continued(ctx context.Context, d wire.Description, attempt ledger.Attempt, to Streams) error {
+	for number := 1; attempt.Continues && number < attempt.Attempt; number++ {
+		earlier, err := c.reader.Attempt(ctx, attempt.Previous, d.ID, attempt.Task, number)
+		if err == nil && earlier.Ending == sweep.Requeued {
+			err = c.Output(ctx, earlier, 0, to)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // StderrTail returns the last lines of an attempt's stderr, without reading a large output to find them.

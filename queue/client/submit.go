@@ -20,7 +20,10 @@ type Submission struct {
 	Launch  sweep.Launch
 	Limits  sweep.Limits
 	Rows    *RowSet
-	Paused  bool
+	// RowNeeds, unless nil, returns what a task asks for by its row.
+	RowNeeds func(index int, values []string) (sweep.Needs, error)
+	After    wire.After
+	Paused   bool
 	// Extend adds to the sweep of the same name the rows that it does not have yet.
 	Extend bool
 }
@@ -43,7 +46,7 @@ func (s *Submission) spec() sweep.Spec {
 func (c *Client) Submit(ctx context.Context, submission Submission) (wire.SubmitReply, error) {
 	request := wire.SubmitRequest{
 		Key: rand.Text(), Spec: submission.spec(), Limits: submission.Limits, Launch: codec.Marshal(submission.Launch),
-		Paused: submission.Paused, Extend: submission.Extend,
+		Paused: submission.Paused, Extend: submission.Extend, After: submission.After,
 	}
 	toSend := submission.Rows
 	existing, err := c.describeIfAny(ctx, submission.Name)
@@ -56,6 +59,11 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (wire.Submit
 				return wire.SubmitReply{}, err
 			}
 			defer toSend.Close()
+		}
+	}
+	if submission.RowNeeds != nil {
+		if request.Classes, err = c.classify(ctx, submission, existing, toSend); err != nil {
+			return wire.SubmitReply{}, err
 		}
 	}
 	if request.Rows, err = c.upload(ctx, request.Key, toSend); err != nil {
@@ -125,7 +133,7 @@ func (c *Client) newRows(ctx context.Context, have sweep.Rows, offered *RowSet) 
 func newIndexes(have sweep.Rows, offered *RowSet) (*RowSet, error) {
 	var ranges []sweep.Range
 	err := offered.Each(func(index int, _ []string) error {
-		if have.HasIndex(index) {
+		if _, has := have.Position(index); has {
 			return nil
 		}
 		if len(ranges) > 0 {

@@ -22,11 +22,14 @@ type Task struct {
 	Live bool
 
 	record uint64
+	note   string
 }
 
 // Why says why the task is not done, if there is more to say than its state.
 func (t Task) Why() string {
 	switch {
+	case t.note != "":
+		return t.note
 	case t.State == sweep.Cancelled:
 		return "cancelled"
 	case t.Live:
@@ -67,11 +70,13 @@ func (c *Client) Tasks(ctx context.Context, d wire.Description, spans sweep.Span
 
 func (c *Client) complete(ctx context.Context, d wire.Description, status wire.TaskStatus) (task Task, err error) {
 	task = Task{
-		Position: status.Position, Index: d.Rows.Index(status.Position), State: status.State, Attempts: status.Attempts, record: status.Record,
+		Position: status.Position, Index: d.Rows.Index(status.Position), State: status.State, Attempts: status.Attempts, record: status.Record, note: status.Note,
 	}
 	if live := status.Live; live != nil {
 		task.Live = true
-		task.Last = ledger.Attempt{Where: live.Where, Result: sweep.Result{Task: task.Position, Attempt: task.Attempts, Runtime: live.Runtime, Output: live.Output}}
+		task.Last = ledger.Attempt{Where: live.Where, Result: sweep.Result{
+			Task: task.Position, Attempt: task.Attempts, Runtime: live.Runtime, Output: live.Output, Previous: task.record, Continues: live.Continues,
+		}}
 		return task, nil
 	}
 	task.Last, err = c.Attempt(ctx, d, task, task.Attempts)

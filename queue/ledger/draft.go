@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// MaxMessage is the largest message that the NATS server must accept.
-	MaxMessage = 8 << 20
+	// MaxMessage is the largest message that the NATS server must accept. Its file store takes no larger.
+	MaxMessage = 31 << 20
 	// packBytes is where an output pack is cut. Reading one task's output costs a whole pack.
 	packBytes = 256 << 10
 	// batchBytes is where a ledger batch is cut.
@@ -50,6 +50,15 @@ func (d *Draft) End() Position {
 
 // Empty reports whether there is nothing to write.
 func (d *Draft) Empty() bool { return d.End() == d.base }
+
+// Batches yields the ledger's part of the draft, each batch with its sequence.
+func (d *Draft) Batches(yield func(uint64, Batch) bool) {
+	for i, batch := range d.batches {
+		if !yield(d.base.Ledger+uint64(i)+1, batch.Batch) {
+			return
+		}
+	}
+}
 
 // Add drafts a record, which must not change afterwards, and returns the sequence of its batch.
 func (d *Draft) Add(now time.Time, record Record) uint64 {

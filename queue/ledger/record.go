@@ -36,24 +36,49 @@ type Record struct {
 	Results *Results   `cbor:"10,keyasint,omitempty"`
 	Pilot   *Pilot     `cbor:"11,keyasint,omitempty"`
 	Pause   *PoolPause `cbor:"12,keyasint,omitempty"`
+	Verdict *Verdict   `cbor:"13,keyasint,omitempty"`
+	Unfit   *Unfit     `cbor:"14,keyasint,omitempty"`
+	BadNode *BadNode   `cbor:"15,keyasint,omitempty"`
 }
 
-// Submit creates a sweep or, for one that exists, replaces its launch and adds rows.
+// Submit creates a sweep or, for one that exists, replaces its launch, terms and classes, adds
+// rows, and queues again the tasks that failed or were cancelled.
 type Submit struct {
 	Sweep int `cbor:"1,keyasint"`
 	// Key groups this submission's messages in DATA, and makes a repeated request harmless.
-	Key    string     `cbor:"2,keyasint"`
-	Spec   sweep.Spec `cbor:"3,keyasint"`
-	Launch uint64     `cbor:"4,keyasint"`
-	Rows   sweep.Rows `cbor:"5,keyasint,omitempty"`
+	Key     string        `cbor:"2,keyasint"`
+	Spec    sweep.Spec    `cbor:"3,keyasint"`
+	Launch  uint64        `cbor:"4,keyasint"`
+	Rows    sweep.Rows    `cbor:"5,keyasint,omitempty"`
+	Terms   Terms         `cbor:"6,keyasint"`
+	Classes sweep.Classes `cbor:"7,keyasint,omitzero"`
+	After   After         `cbor:"8,keyasint,omitzero"`
+	Paused  bool          `cbor:"9,keyasint,omitempty"`
 }
 
-// Amend sets what a sweep needs, and the pools and account that it may spend on.
+// After names the sweeps that a sweep's tasks wait for. What follows from it is part of the format:
+// a task is blocked until those that it waits for are done, and cancelled while any of them has failed
+// or been cancelled.
+type After struct {
+	// All of these sweeps' tasks are waited for, and of Each the one with the same index.
+	All  []int `cbor:"1,keyasint,omitempty"`
+	Each []int `cbor:"2,keyasint,omitempty"`
+	// SameNode binds a task to the pilot that ran the one it waits for in Each, which has one sweep.
+	// If that pilot ends first, both run again.
+	SameNode bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Terms are what a sweep needs, and what it may spend on.
+type Terms struct {
+	Limits sweep.Limits `cbor:"1,keyasint"`
+	// Accounts has the account of each pool that it may use.
+	Accounts map[string]string `cbor:"2,keyasint"`
+}
+
+// Amend gives a sweep new terms.
 type Amend struct {
-	Sweep   int          `cbor:"1,keyasint"`
-	Limits  sweep.Limits `cbor:"2,keyasint"`
-	Pools   []string     `cbor:"3,keyasint"`
-	Account string       `cbor:"4,keyasint,omitempty"`
+	Sweep int   `cbor:"1,keyasint"`
+	Terms Terms `cbor:"2,keyasint"`
 }
 
 // Hold stops or resumes the starting of a sweep's tasks.
@@ -76,8 +101,10 @@ type Lease struct {
 	Pilot string      `cbor:"2,keyasint"`
 	Sweep int         `cbor:"3,keyasint"`
 	Tasks sweep.Spans `cbor:"4,keyasint"`
-	// Slots is how many of the sweep's tasks the pilot may run at once, from all of its leases.
-	Slots int `cbor:"5,keyasint"`
+	// Slots is how many tasks of this sweep, class and size the pilot may run at once, from all of its leases.
+	Slots  int        `cbor:"5,keyasint"`
+	Class  int        `cbor:"6,keyasint,omitempty"`
+	Booked sweep.Size `cbor:"7,keyasint"`
 }
 
 // Return takes back tasks that a pilot never started.
@@ -126,10 +153,10 @@ func (p Phase) Joined() bool { return p == Running || p == Draining }
 
 // Pilot is all that is known of a pilot. Each record replaces the one before.
 type Pilot struct {
-	ID    string `cbor:"1,keyasint"`
-	Pool  string `cbor:"2,keyasint"`
-	Phase Phase  `cbor:"3,keyasint"`
-	CPUs  int    `cbor:"4,keyasint"`
+	ID    string     `cbor:"1,keyasint"`
+	Pool  string     `cbor:"2,keyasint"`
+	Phase Phase      `cbor:"3,keyasint"`
+	Size  sweep.Size `cbor:"4,keyasint"`
 
 	// JobName is recorded before the job is submitted. A pilot started by hand has none.
 	JobName   string    `cbor:"5,keyasint,omitempty"`
@@ -145,6 +172,56 @@ type Pilot struct {
 	Life time.Duration `cbor:"12,keyasint,omitempty"`
 	// Left says that it ended of its own accord, so its job should end without being cancelled.
 	Left bool `cbor:"13,keyasint,omitempty"`
+	// Pretends says that it shares its machine with other pilots, and stands for a node of its own.
+	Pretends bool `cbor:"14,keyasint,omitempty"`
+}
+
+// Site is the name under which a pilot's node earns trust or blame.
+func (p Pilot) Site() string {
+	if p.Pretends {
+		return p.Node + "/" + p.ID
+	}
+	return p.Node
+}
+
+// Verdict settles failures that were held back because their node might be at fault.
+type Verdict struct {
+	Sweep  int      `cbor:"1,keyasint"`
+	Site   string   `cbor:"2,keyasint"`
+	Ruling Ruling   `cbor:"3,keyasint"`
+	Tasks  []Judged `cbor:"4,keyasint,omitempty"`
+}
+
+// Ruling is whose fault a failure was.
+type Ruling uint8
+
+// The rulings.
+const (
+	Charged Ruling = iota // the task's
+	OnTrial               // to be shown by running it on another node
+	Excused               // the node's
+)
+
+// Judged is a task in a verdict, with the attempt that failed and the batch that holds its result.
+type Judged struct {
+	_             struct{} `cbor:",toarray"`
+	Task, Attempt int
+	Record        uint64
+	Next          sweep.State
+}
+
+// Unfit notes that a pilot's node fails a sweep's check.
+type Unfit struct {
+	Sweep  int    `cbor:"1,keyasint"`
+	Pilot  string `cbor:"2,keyasint"`
+	Reason string `cbor:"3,keyasint"`
+}
+
+// BadNode sets a node aside or, if Reason is empty, takes it back into use.
+type BadNode struct {
+	Site   string `cbor:"1,keyasint"`
+	Pool   string `cbor:"2,keyasint"`
+	Reason string `cbor:"3,keyasint,omitempty"`
 }
 
 // PoolPause stops a pool from growing, or lets it grow again if Reason is empty.

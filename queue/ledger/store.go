@@ -108,8 +108,8 @@ func (s *Store) Commit(ctx context.Context, draft *Draft) (err error) {
 		}
 		write(s.data, message.subject, message.encoded, &s.end.Data)
 	}
-	for _, batch := range draft.batches {
-		write(s.ledger, ledgerSubject, codec.Marshal(batch.Batch), &s.end.Ledger)
+	for _, batch := range draft.Batches {
+		write(s.ledger, ledgerSubject, codec.Marshal(batch), &s.end.Ledger)
 	}
 	if err == nil {
 		_, err = s.mark.WriteAt(fmt.Appendf(nil, markForm, s.end.Ledger, s.end.Data), 0)

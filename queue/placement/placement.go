@@ -5,159 +5,200 @@ package placement
 import (
 	"cmp"
 	"slices"
-	"time"
+
+	"scaler/queue/sweep"
 )
 
-// FreshShare is the part of its life during which a pilot counts as new. A new pilot takes tasks of
-// any length, since no other could offer much more.
-const FreshShare = 0.1
-
-// Demand is a sweep's queued tasks.
-type Demand struct {
-	Sweep  int
-	Queued int
-	CPUs   int
-	// Slots is how many of its tasks run now; MaxRunning bounds that unless it is zero.
-	Slots, MaxRunning int
-	// Runtime is how long a task is likely to need at most. Zero: unknown.
-	Runtime time.Duration
-	// Depth is how many tasks a pilot may hold for each slot. Above 1, some wait there.
-	Depth int
-}
-
-// Startable is how many more of the tasks could run at once, given the cores.
-func (d *Demand) Startable() int {
-	if d.MaxRunning == 0 {
-		return d.Queued
-	}
-	return max(0, min(d.Queued, d.MaxRunning-d.Slots))
-}
-
-func (d *Demand) cores() int { return d.Slots * d.CPUs }
-
-// Lane is the tasks of one sweep and size that a pilot holds, of which it runs Slots at a time.
-type Lane struct {
-	Sweep, CPUs  int
-	Tasks, Slots int
-	// Stalled says that its tasks have stopped moving, so more would only be handed back.
-	Stalled bool
-}
-
-// Pilot is a place where tasks can run.
-type Pilot struct {
-	ID    string
-	CPUs  int
-	Lanes []Lane
-	// Life is how long it can run tasks in all, and Age how much of that is spent. Zero Life: for ever.
-	Life, Age time.Duration
-}
-
-// Free is the number of cores that no task has booked.
-func (p *Pilot) Free() int {
-	free := p.CPUs
-	for _, lane := range p.Lanes {
-		free -= lane.Slots * lane.CPUs
-	}
-	return free
-}
-
-// Suits reports whether the pilot, if it were empty, could run one of the tasks to its end.
-func (p *Pilot) Suits(d *Demand) bool {
-	fresh := float64(p.Age) <= FreshShare*float64(p.Life)
-	return d.CPUs <= p.CPUs && (p.Life == 0 || fresh || d.Runtime < p.Life-p.Age)
-}
-
-func (p *Pilot) lane(d *Demand) *Lane {
-	i := slices.IndexFunc(p.Lanes, func(l Lane) bool { return l.Sweep == d.Sweep && l.CPUs == d.CPUs })
-	if i < 0 {
-		i = len(p.Lanes)
-		p.Lanes = append(p.Lanes, Lane{Sweep: d.Sweep, CPUs: d.CPUs})
-	}
-	return &p.Lanes[i]
-}
-
-// Grant gives Tasks more tasks to a pilot, which may then run Slots of that sweep at once.
+// Grant gives a pilot more Tasks of a kind. It may then run Slots of that lane at once.
 type Grant struct {
 	Pilot        string
-	Sweep        int
+	Sweep, Kind  int
+	Size         sweep.Size
 	Tasks, Slots int
 }
 
-// Place books the demands on the pilots, changing both, and returns the grants. The fullest pilot
+// Place books the backlog on the pilots, changing both, and returns the grants. The fullest pilot
 // is filled first, so that the others empty and can leave.
-func Place(demands []Demand, pilots []Pilot) []Grant {
-	slices.SortStableFunc(pilots, func(a, b Pilot) int { return cmp.Compare(a.Free(), b.Free()) })
-	before := make([][]Lane, len(pilots))
-	for i := range pilots {
-		before[i] = slices.Clone(pilots[i].Lanes)
-		Fill(demands, &pilots[i])
+func (b *Backlog) Place(pilots []*Pilot) (grants []Grant) {
+	free := make(map[*Pilot]int, len(pilots))
+	for _, p := range pilots {
+		free[p] = p.Free()
 	}
-	for i := range demands {
-		stock(demands, &demands[i], pilots)
+	pilots = slices.SortedStableFunc(slices.Values(pilots), func(x, y *Pilot) int { return cmp.Compare(free[x], free[y]) })
+	grant := func(p *Pilot, lane *Lane, k *Kind, tasks int) {
+		if lane.grant == 0 || grants[lane.grant-1].Kind != k.ID {
+			grants = append(grants, Grant{Pilot: p.ID, Sweep: lane.Sweep, Kind: k.ID, Size: k.Size})
+			lane.grant = len(grants)
+		}
+		grants[lane.grant-1].Tasks += tasks
+		grants[lane.grant-1].Slots = lane.Slots
 	}
-	var grants []Grant
-	for i, pilot := range pilots {
-		for j, lane := range pilot.Lanes {
-			if j < len(before[i]) {
-				lane.Tasks -= before[i][j].Tasks
-			}
-			if lane.Tasks > 0 {
-				grants = append(grants, Grant{Pilot: pilot.ID, Sweep: lane.Sweep, Tasks: lane.Tasks, Slots: lane.Slots})
-			}
+	b.spread()
+	for _, p := range pilots {
+		b.fill(p, grant)
+	}
+	b.spread()
+	for _, p := range pilots {
+		b.restock(p, grant)
+		for i := range p.Lanes {
+			p.Lanes[i].grant = 0
 		}
 	}
 	return grants
 }
 
-// Fill books tasks on a pilot's free cores, always for the sweep that has the fewest, and returns how many.
-func Fill(demands []Demand, pilot *Pilot) (placed int) {
-	for free := pilot.Free(); free > 0; {
-		var neediest *Demand
-		rivals := 0
-		for i := range demands {
-			if d := &demands[i]; d.CPUs <= free && d.Startable() > 0 && pilot.Suits(d) {
-				rivals++
-				if neediest == nil || d.cores() < neediest.cores() {
-					neediest = d
-				}
-			}
-		}
-		if neediest == nil {
-			break
-		}
-		n := min(neediest.Startable(), max(1, free/neediest.CPUs/rivals))
-		lane := pilot.lane(neediest)
-		lane.Tasks += n
-		lane.Slots += n
-		neediest.Queued -= n
-		neediest.Slots += n
-		free -= n * neediest.CPUs
-		placed += n
-	}
+// Fill books tasks on a pilot's free room, and reports whether there were any.
+func (b *Backlog) Fill(p *Pilot) (placed bool) {
+	b.fill(p, func(*Pilot, *Lane, *Kind, int) { placed = true })
 	return placed
 }
 
-// stock lets short tasks wait on the pilots that run their sweep, so that no slot idles for a round
-// trip. A stocked lane never frees its cores, so a sweep with more than its share goes without.
-func stock(all []Demand, d *Demand, pilots []Pilot) {
-	if d.Depth <= 1 || d.Queued == 0 || d.Slots == 0 || (d.MaxRunning > 0 && d.Slots > d.MaxRunning) {
-		return
+type granter func(p *Pilot, lane *Lane, k *Kind, tasks int)
+
+// spread works out how many tasks each slot may get without leaving another slot short.
+func (b *Backlog) spread() {
+	for i := range b.Demands {
+		d := &b.Demands[i]
+		if d.perSlot = 1; d.Depth <= 1 || b.Cores == 0 {
+			continue
+		}
+		tasks, cores := 0, 0
+		for j := range d.Kinds {
+			tasks, cores = tasks+d.Kinds[j].Queued, cores+d.Kinds[j].Queued*d.Kinds[j].Size.CPUs
+		}
+		if d.perSlot = cores / b.Cores; d.MaxRunning > 0 {
+			d.perSlot = max(d.perSlot, tasks/d.MaxRunning)
+		}
+		d.perSlot = max(1, min(d.perSlot, d.Depth))
 	}
-	for i := range all {
-		if other := &all[i]; other.Startable() > 0 && (other.Slots == 0 || other.cores()+other.CPUs < d.cores()) {
+}
+
+// offer is a kind that a pilot has room for.
+type offer struct {
+	*Demand
+	kind *Kind
+	fit  int
+	held bool
+}
+
+// outranks orders offers: by priority; then what the room was kept for; then what has fewer pools
+// to choose from; then the sweep that has the fewest cores.
+func (o offer) outranks(other offer) bool {
+	switch mine, theirs := o.kind.Pools.Count(), other.kind.Pools.Count(); {
+	case o.Priority != other.Priority:
+		return o.Priority > other.Priority
+	case o.held != other.held:
+		return o.held
+	case mine != theirs:
+		return mine < theirs
+	}
+	return o.Cores < other.Cores
+}
+
+func (b *Backlog) fill(p *Pilot, grant granter) {
+	for fresh := true; !p.Crowded && p.Free() > 0; {
+		best, rivals := b.bestOffer(p, fresh)
+		if rivals == 0 {
 			return
 		}
+		if fresh = best.held; best.held { // what was ruled out for its sake gets another look
+			p.Hold = Hold{}
+		}
+		k := best.kind
+		slots := min(b.Startable(best.Demand, k), max(1, best.fit/rivals))
+		tasks := slots
+		if k.ID >= 0 {
+			tasks = min(k.Queued, slots*max(1, best.perSlot))
+		}
+		lane := LaneFor(&p.Lanes, best.Sweep, k.Class, k.Size)
+		lane.Tasks, lane.Slots = lane.Tasks+tasks, lane.Slots+slots
+		k.Queued, k.Served = k.Queued-tasks, true
+		best.Slots, best.Cores = best.Slots+slots, best.Cores+slots*k.Size.CPUs
+		for name, amount := range k.Size.Resources {
+			if _, isShared := b.Shared[name]; isShared {
+				b.Shared[name] -= slots * amount
+			}
+		}
+		grant(p, lane, k, tasks)
 	}
-	perSlot := (d.Queued + d.Slots - 1) / d.Slots // the last tasks are spread evenly
-	for i := range pilots {
-		for j := range pilots[i].Lanes {
-			lane := &pilots[i].Lanes[j]
-			if lane.Sweep != d.Sweep || lane.CPUs != d.CPUs || lane.Stalled || !pilots[i].Suits(d) {
+}
+
+// bestOffer returns what the pilot should take next, and how many sweeps of that priority it has room for.
+func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals int) {
+	free := roomBeside(p, p.Lanes)
+	holder, held := b.held(p)
+	var besideHold room
+	if holder != nil {
+		besideHold = roomBeside(p, append(slices.Clip(p.Lanes), Lane{Size: held.Size, Slots: 1}))
+	}
+	for i := range b.Demands {
+		o := offer{Demand: &b.Demands[i]}
+		if fresh {
+			o.cursor = 0
+		}
+		if o.Demand == holder {
+			o.kind, o.fit, o.held = held, b.fit(&free, holder, held), true
+		}
+		for ; o.fit == 0 && o.cursor < len(o.Kinds); o.cursor++ { // room only shrinks, so no kind needs a second look
+			k := &o.Kinds[o.cursor]
+			if k.Queued == 0 || !free.mayTake(&k.Size) {
 				continue
 			}
-			n := max(0, min(d.Queued, lane.Slots*perSlot, lane.Slots*d.Depth-lane.Tasks))
+			within := &free
+			if holder != nil && o.Priority <= holder.Priority && !b.backfills(p, k, held) {
+				within = &besideHold
+			}
+			if o.kind, o.fit, o.held = k, b.fit(within, o.Demand, k), false; o.fit > 0 {
+				break
+			}
+		}
+		if o.fit == 0 || (rivals > 0 && o.Priority < best.Priority) {
+			continue
+		}
+		if rivals++; rivals > 1 && o.Priority > best.Priority {
+			rivals = 1
+		}
+		if rivals == 1 || o.outranks(best) {
+			best = o
+		}
+	}
+	return best, rivals
+}
+
+// fit returns how many tasks of a kind could start in the room.
+func (b *Backlog) fit(r *room, d *Demand, k *Kind) int {
+	if b.Startable(d, k) == 0 || !b.Suits(r.pilot, d, k) {
+		return 0
+	}
+	n := r.takes(k.Size, b.Shared)
+	if d.Partner != nil && k.Home == "" { // followers that piled up would be lost with the pilot
+		ahead := r.pilot.Followers
+		for _, lane := range r.lanes {
+			if lane.Sweep == d.Sweep {
+				ahead += lane.Tasks
+			}
+		}
+		n = max(0, min(n, r.pilot.Size.CPUs-ahead))
+	}
+	return n
+}
+
+// restock lets short tasks wait on the pilots that run their like, so that no slot idles for a round
+// trip. A stocked lane never frees its room, so a pilot whose room is wanted goes without.
+func (b *Backlog) restock(p *Pilot, grant granter) {
+	if holder, _ := b.held(p); holder != nil || p.Crowded {
+		return
+	}
+	for i := range p.Lanes {
+		lane := &p.Lanes[i]
+		d, k := b.find(lane.Sweep, lane.Class)
+		if k == nil || lane.Stalled || !k.Size.Equal(lane.Size) || (d.MaxRunning > 0 && d.Slots > d.MaxRunning) || !b.Suits(p, d, k) {
+			continue
+		}
+		if n := min(k.Queued, lane.Slots*d.perSlot, lane.Slots*d.Depth-lane.Tasks); n > 0 {
 			lane.Tasks += n
-			d.Queued -= n
+			k.Queued -= n
+			grant(p, lane, k, n)
 		}
 	}
 }

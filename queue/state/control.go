@@ -3,12 +3,14 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"scaler/internal/units"
 	"scaler/queue/ledger"
+	"scaler/queue/placement"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
@@ -43,12 +45,12 @@ func (s *State) Cancel(selection wire.Selection) (wire.Change, error) {
 	if err != nil {
 		return wire.Change{}, err
 	}
-	before := sw.tasks.counts[sweep.Cancelled]
+	before := sw.unfinished()
 	s.write(ledger.Record{Cancel: selected})
 	for _, lease := range inOrder(sw.leases) {
 		s.killVoid(lease)
 	}
-	return wire.Change{Sweep: sw.status(), Tasks: sw.tasks.counts[sweep.Cancelled] - before}, nil
+	return wire.Change{Sweep: sw.status(), Tasks: before - sw.unfinished()}, nil
 }
 
 // Retry queues the selected tasks that failed or were cancelled.
@@ -61,50 +63,54 @@ func (s *State) Retry(request wire.RetryRequest) (wire.Change, error) {
 		return wire.Change{}, err
 	}
 	limits := sw.terms.Limits
-	limits.CPUs = cmp.Or(request.CPUs, limits.CPUs)
-	limits.Time = cmp.Or(request.Time, limits.Time)
+	limits.Needs = request.Needs.Or(limits.Needs)
 	limits.MaxOutput = cmp.Or(request.MaxOutput, limits.MaxOutput)
-	if err := s.readmit(sw, limits, request.Pool); err != nil {
+	if err := s.readmit(sw, limits, request.Pools); err != nil {
 		return wire.Change{}, err
 	}
-	before := sw.tasks.counts
+	before := sw.unfinished()
 	s.write(ledger.Record{Retry: selected})
-	if hold := sw.hold.Hold; before.Unfinished() == 0 || hold == sweep.Released || hold == sweep.Failing {
+	if hold := sw.hold.Hold; before == 0 || hold == sweep.Released || hold == sweep.Failing {
 		s.setHold(sw, sweep.Released, "") // which also starts a new count of failures
 	}
-	return wire.Change{Sweep: sw.status(), Tasks: sw.tasks.counts[sweep.Queued] - before[sweep.Queued]}, nil
-}
-
-// readmit gives a sweep new limits. It stays with its pools and account unless a pool is named.
-func (s *State) readmit(sw *sweepState, limits sweep.Limits, pool string) error {
-	allowed := slices.DeleteFunc(slices.Clone(s.pools), func(p wire.Pool) bool {
-		if pool != "" {
-			return p.Name != pool
+	for _, span := range selected.Tasks {
+		if first := sw.tasks.find(span, statesOf(doomed)); first < span.End && sw.unfinished() == before {
+			return wire.Change{}, fmt.Errorf("task %d cannot run: %s; retry that, and this follows by itself", sw.rows.Index(first), sw.explain(first))
 		}
-		return p.Account != sw.terms.Account || !slices.Contains(sw.terms.Pools, p.Name)
-	})
-	switch {
-	case len(allowed) > 0:
-	case pool != "":
-		return s.errNoPool(pool)
-	default:
-		return fmt.Errorf("sweep %d was submitted to pool %s under %s, which this server does not use: "+
-			"start it that way with `scaler up`, or move the sweep with `scaler retry %[1]d --pool %[4]s`",
-			sw.id, strings.Join(sw.terms.Pools, ", "), accountText(sw.terms.Account), s.pools[0].Name)
 	}
-	terms, err := admit(allowed, limits)
-	if err == nil {
-		terms.Sweep = sw.id
-		s.write(ledger.Record{Amend: &terms})
-	}
-	return err
+	return wire.Change{Sweep: sw.status(), Tasks: sw.unfinished() - before}, nil
 }
 
-func accountText(account string) string {
-	if account == "" {
-		return "the default account"
+// readmit gives a sweep new limits. It stays with its pools and accounts unless others are named.
+func (s *State) readmit(sw *sweepState, limits sweep.Limits, pools []string) (err error) {
+	terms := ledger.Terms{Limits: limits, Accounts: sw.terms.Accounts}
+	if len(pools) > 0 {
+		limits.Pools, limits.Labels = pools, nil
+		if terms, err = s.cluster.terms(limits); err != nil {
+			return err
+		}
+	} else if s.cluster.allowed(terms)&^placement.ByHand == 0 {
+		return fmt.Errorf("sweep %d was submitted to %s, which this server does not use: "+
+			"start it that way with `scaler up`, or move the sweep with `scaler retry %[1]d --pool %[3]s`",
+			sw.id, accountsText(terms.Accounts), s.cluster.Pools[0].Name)
 	}
-	return "account " + account
+	if err := s.cluster.admit(terms, &sw.classes, partners(sw, sw.leader())); err != nil {
+		return err
+	}
+	s.write(ledger.Record{Amend: &ledger.Amend{Sweep: sw.id, Terms: terms}})
+	return nil
+}
+
+func accountsText(accounts map[string]string) string {
+	var parts []string
+	for _, pool := range slices.Sorted(maps.Keys(accounts)) {
+		account := "the default account"
+		if accounts[pool] != "" {
+			account = "account " + accounts[pool]
+		}
+		parts = append(parts, "pool "+pool+" under "+account)
+	}
+	return strings.Join(parts, " and ")
 }
 
 // Pause stops or resumes the starting of a sweep's tasks.
@@ -120,7 +126,7 @@ func (s *State) Pause(request wire.PauseRequest) (wire.Sweep, error) {
 	case sw.hold.Hold == sweep.Stopped:
 		return wire.Sweep{}, fmt.Errorf("sweep %s was stopped by `scaler down`: `scaler up` wakes it", request.Name)
 	default:
-		if err := s.readmit(sw, sw.terms.Limits, ""); err != nil {
+		if err := s.readmit(sw, sw.terms.Limits, nil); err != nil {
 			return wire.Sweep{}, err
 		}
 		s.setHold(sw, sweep.Released, "")
@@ -134,7 +140,12 @@ func (s *State) Remove(request wire.RemoveRequest) (wire.Sweep, error) {
 	if err != nil {
 		return wire.Sweep{}, err
 	}
-	if n := sw.tasks.counts.Unfinished(); n > 0 {
+	for _, next := range sw.dependants {
+		if next.unfinished() > 0 && next.leader() == sw {
+			return wire.Sweep{}, fmt.Errorf("sweep %s follows sweep %s to its nodes, and may need it to run again: cancel %[1]s first", next.handle(), request.Sweep)
+		}
+	}
+	if n := sw.unfinished(); n > 0 {
 		if !request.Force {
 			return wire.Sweep{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", request.Sweep, units.Count(n, "unfinished task"))
 		}
@@ -147,16 +158,18 @@ func (s *State) Remove(request wire.RemoveRequest) (wire.Sweep, error) {
 	return sw.status(), nil
 }
 
-// PausePoolByName pauses or resumes a pool for the user.
+// PausePoolByName pauses or resumes a pool for the user. Resuming also takes back its bad nodes.
 func (s *State) PausePoolByName(request wire.PauseRequest) (wire.None, error) {
-	if !slices.ContainsFunc(s.pools, func(pool wire.Pool) bool { return pool.Name == request.Name }) {
-		return wire.None{}, s.errNoPool(request.Name)
+	if s.cluster.bit(request.Name) == placement.ByHand && request.Name != ManualPool {
+		return wire.None{}, s.cluster.errNoPool(request.Name)
 	}
 	pause := ledger.PoolPause{Pool: request.Name}
 	if request.Paused {
 		pause.Reason = "the user asked for it"
 	} else if s.closing {
 		return wire.None{}, wire.ErrClosing
+	} else {
+		s.pardon(func(node badNode) bool { return node.Pool == request.Name })
 	}
 	s.PausePool(pause)
 	return wire.None{}, nil
@@ -168,7 +181,7 @@ func (s *State) Close() { s.closing = true }
 // StopSweeps holds the unfinished sweeps, so that a server started for other work leaves them be.
 func (s *State) StopSweeps() {
 	for _, sw := range inOrder(s.sweeps) {
-		if sw.hold.Hold == sweep.Released && sw.tasks.counts.Unfinished() > 0 {
+		if sw.hold.Hold == sweep.Released && sw.unfinished() > 0 {
 			s.setHold(sw, sweep.Stopped, "")
 		}
 	}
@@ -184,17 +197,17 @@ func (s *State) WakeSweeps() {
 }
 
 // PlanMove binds the unfinished sweeps to other pools when move is called. It fails if one does not fit.
-func (s *State) PlanMove(pools []wire.Pool) (move func(), err error) {
+func (s *State) PlanMove(to Cluster) (move func(), err error) {
 	var moves []ledger.Amend
-	for _, sw := range inOrder(s.sweeps) {
-		if sw.tasks.counts.Unfinished() > 0 {
-			terms, err := admit(pools, sw.terms.Limits)
-			if err != nil {
-				return nil, fmt.Errorf("sweep %d is unfinished, and with these settings %w", sw.id, err)
-			}
-			terms.Sweep = sw.id
-			moves = append(moves, terms)
+	for _, sw := range inOrder(s.active) {
+		terms, err := to.terms(sw.terms.Limits)
+		if err == nil {
+			err = to.admit(terms, &sw.classes, nil)
 		}
+		if err != nil {
+			return nil, fmt.Errorf("sweep %d is unfinished, and with these settings %w", sw.id, err)
+		}
+		moves = append(moves, ledger.Amend{Sweep: sw.id, Terms: terms})
 	}
 	return func() {
 		for _, terms := range moves {
@@ -205,7 +218,7 @@ func (s *State) PlanMove(pools []wire.Pool) (move func(), err error) {
 
 // ForgivePools resumes the pools that were paused because their pilots failed.
 func (s *State) ForgivePools() {
-	for _, pool := range s.pools {
+	for _, pool := range s.cluster.Pools {
 		if s.pauses[pool.Name].Broken {
 			s.PausePool(ledger.PoolPause{Pool: pool.Name})
 		}

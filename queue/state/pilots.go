@@ -27,8 +27,8 @@ func (s *State) update(pilot *pilotState, change func(*ledger.Pilot)) {
 	s.write(ledger.Record{Pilot: &record})
 }
 
-func (s *State) addPilot(pool string, cpus int, jobPrefix string) *pilotState {
-	record := ledger.Pilot{ID: "p" + strconv.Itoa(s.lastPilot+1), Pool: pool, CPUs: cpus, Requested: s.now}
+func (s *State) addPilot(pool string, size sweep.Size, jobPrefix string) *pilotState {
+	record := ledger.Pilot{ID: "p" + strconv.Itoa(s.lastPilot+1), Pool: pool, Size: size, Requested: s.now}
 	if jobPrefix != "" {
 		record.JobName = jobPrefix + record.ID
 	}
@@ -37,8 +37,8 @@ func (s *State) addPilot(pool string, cpus int, jobPrefix string) *pilotState {
 }
 
 // RequestPilot records a pilot whose job is about to be submitted, under a name with the prefix.
-func (s *State) RequestPilot(pool string, cpus int, jobPrefix string) ledger.Pilot {
-	return s.addPilot(pool, cpus, jobPrefix).Pilot
+func (s *State) RequestPilot(pool string, size sweep.Size, jobPrefix string) ledger.Pilot {
+	return s.addPilot(pool, size, jobPrefix).Pilot
 }
 
 // SetJobID records the scheduler's id for a pilot's job.
@@ -60,12 +60,13 @@ func (s *State) Join(request wire.JoinRequest) (id string, err error) {
 	case pilot.Phase == ledger.Pending:
 		s.update(pilot, func(p *ledger.Pilot) {
 			p.Phase, p.Joined, p.Life = ledger.Running, s.now, request.Life
-			p.Instance, p.Node, p.PID, p.CPUs = request.Instance, request.Node, request.PID, request.CPUs
+			p.Instance, p.Node, p.PID, p.Size, p.Pretends = request.Instance, request.Node, request.PID, request.Size, request.Pretends
 		})
+		s.countKnownMisses(pilot)
 	case pilot.Instance != request.Instance:
 		return "", fmt.Errorf("pilot %s is already running, on %s", pilot.ID, pilot.Node)
 	}
-	pilot.session = request.Session
+	pilot.session, s.agenda.everyone = request.Session, true
 	for _, lease := range inOrder(pilot.leases) {
 		if slices.Contains(request.Held, lease.id) {
 			s.order(pilot, wire.Order{Renew: lease.id}, nil)
@@ -86,7 +87,7 @@ func (s *State) manualPilot(request wire.JoinRequest) *pilotState {
 			return pilot
 		}
 	}
-	return s.addPilot(ManualPool, request.CPUs, "")
+	return s.addPilot(ManualPool, request.Size, "")
 }
 
 func (s *State) killVoid(lease *leaseState) {

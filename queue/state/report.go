@@ -3,23 +3,15 @@ package state
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"scaler/internal/units"
 	"scaler/queue/ledger"
-	"scaler/queue/placement"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
-const (
-	// A sweep that has only failed is paused once its failures have cost this much core time.
-	failureBudget = 10 * time.Hour
-	// Interruptions are free, but a task that signals its own pilot must not go round for ever.
-	maxInterruptions = 100
-	// Once the disk budget is spent, attempts with more output than this are stopped.
-	modestOutput = 1 << 20
-)
+// Once the disk budget is spent, attempts with more output than this are stopped.
+const modestOutput = 1 << 20
 
 // Report records what happened on a pilot. Whatever has been recorded before is passed over, so a
 // report may arrive twice.
@@ -33,8 +25,15 @@ func (s *State) Report(report *wire.Report) error {
 			s.storeOutput(lease, part.Output)
 			s.recordResults(lease, part.Results)
 			s.noteOutput(lease, part.Output)
+			if part.Unfit != "" && !lease.sweep.removed && lease.sweep.unfit[pilot.Site()] == "" {
+				s.noteUnfit(lease.sweep, pilot, part.Unfit)
+			}
 			s.takeBack(lease, part.Returned)
 		}
+	}
+	if pilot.crowded != report.Crowded {
+		pilot.crowded = report.Crowded
+		s.agenda.add(pilot)
 	}
 	switch {
 	case report.Leaving:
@@ -98,74 +97,4 @@ func (s *State) takeBack(lease *leaseState, positions []int) {
 	if len(positions) > 0 {
 		s.write(ledger.Record{Return: &ledger.Return{Lease: lease.id, Tasks: positions}})
 	}
-}
-
-func (s *State) recordResults(lease *leaseState, results []sweep.Result) {
-	sw := lease.sweep
-	accepted := make([]sweep.Result, 0, len(results))
-	for _, result := range results {
-		held := lease.held(result.Task)
-		if held == nil {
-			continue
-		}
-		result.Attempt, result.Output, result.Previous = held.attempt, held.output, sw.tasks.get(result.Task).record()
-		if held.void {
-			result.Next, result.Reason = sweep.Cancelled, "cancelled"
-		} else {
-			sw.judge(&result, lease.pilot.Life)
-		}
-		accepted = append(accepted, result)
-	}
-	if len(accepted) > 0 {
-		s.write(ledger.Record{Results: &ledger.Results{Lease: lease.id, Sweep: sw.id, Where: lease.pilot.where(), Results: accepted}})
-		s.pauseIfFailing(sw)
-	}
-}
-
-// judge decides what becomes of a task whose attempt has ended, on a pilot with the given life.
-func (sw *sweepState) judge(result *sweep.Result, life time.Duration) {
-	limits, spent := sw.terms.Limits, sw.spent[result.Task]
-	result.Next = sweep.Failed
-	switch {
-	case result.Ending == sweep.Succeeded:
-		result.Next = sweep.Done
-	case result.Ending == sweep.Overflowed: // another attempt would print as much again
-	case result.Ending == sweep.Errored:
-		if spent.retries < limits.Retries {
-			result.Next = sweep.Queued
-		}
-	case limits.Reruns == 0:
-		result.Reason += "; --reruns 0 forbids running it again"
-	case result.Ending == sweep.Lost && spent.reruns >= limits.Reruns:
-		result.Reason += fmt.Sprintf("; it has had its %s (--reruns)", units.Count(limits.Reruns, "rerun"))
-	case result.Ending == sweep.OutOfTime && outlasts(life, result.Runtime, spent.cutAfter):
-		result.Reason += "; no pilot would give it longer, so raise --walltime"
-	case spent.interruptions >= maxInterruptions:
-		result.Reason += fmt.Sprintf("; it has been interrupted %d times", maxInterruptions)
-	default:
-		result.Next = sweep.Queued
-	}
-}
-
-// outlasts reports whether a task that was cut off has shown that it needs more than a pilot's
-// life: it has had all of one, or twice as much as placement can promise.
-func outlasts(life, ran, ranBefore time.Duration) bool {
-	share := func(d time.Duration) float64 { return float64(d) / float64(life) }
-	return share(ran) >= 0.97 || share(min(ran, ranBefore)) >= 1-1.5*placement.FreshShare
-}
-
-func (s *State) pauseIfFailing(sw *sweepState) {
-	if sw.hold.Hold != sweep.Released || sw.tasks.counts[sweep.Queued] == 0 {
-		return
-	}
-	var reason string
-	switch limit := sw.terms.Limits.MaxFailures; {
-	case limit > 0 && sw.failures >= limit:
-		reason = units.Count(sw.failures, "task") + " failed (--max-failures)"
-	case limit == 0 && sw.tasks.counts[sweep.Done] == 0 && sw.failedCores >= failureBudget:
-		reason = fmt.Sprintf("it has only failed, for %.0f core-hours (--max-failures)", sw.failedCores.Hours())
-	default:
-		return
-	}
-	s.setHold(sw, sweep.Failing, reason)
 }

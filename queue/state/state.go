@@ -1,6 +1,6 @@
 // Package state is the queue's state and its rules, with no I/O. State changes only by folding
-// ledger records (fold.go), whether they are being replayed or have just been decided. The other
-// files decide: they turn a request into records, and into orders for pilots.
+// ledger records, whether they are being replayed or have just been decided: that is Apply, and the
+// methods named apply. The rest decide: they turn a request into records, and into orders for pilots.
 //
 // A State belongs to one goroutine.
 package state
@@ -22,17 +22,23 @@ type State struct {
 	sweeps map[int]*sweepState
 	byName map[string]*sweepState
 	byKey  map[string]*sweepState
-	// waiting holds the sweeps that may have queued tasks, so that dispatch need not visit the rest.
-	waiting map[int]*sweepState
-	pilots  map[string]*pilotState
-	leases  map[int]*leaseState
-	pauses  map[string]ledger.PoolPause
+	// active holds the sweeps that have unfinished tasks, so that dispatch need not visit the rest.
+	active   map[int]*sweepState
+	pilots   map[string]*pilotState
+	leases   map[int]*leaseState
+	pauses   map[string]ledger.PoolPause
+	badNodes map[string]badNode
+	// booked is how much of each named resource running tasks hold.
+	booked map[string]int
 
 	lastSweep, lastPilot, lastLease int
 
 	// What follows is not in the ledger.
 	now     time.Time
-	pools   []wire.Pool
+	cluster Cluster
+	// epoch counts the changes that can alter which pools a task may use.
+	epoch   int
+	agenda  agenda
 	disk    wire.Disk
 	closing bool
 	uploads map[string]*upload
@@ -57,47 +63,61 @@ type Delivery struct {
 type sweepState struct {
 	id      int
 	spec    sweep.Spec
-	terms   ledger.Amend
+	terms   ledger.Terms
 	hold    ledger.Hold
 	launch  uint64
 	keys    []string // output is stored under the first
 	digests []string // of each set of rows that has been submitted
 	rows    sweep.Rows
 	widest  int
-	tasks   table
-	leases  map[int]*leaseState
-	slots   int
 	removed bool
+
+	tasks table
+	queues
+	relations
+	fortunes
+
+	leases map[int]*leaseState
+	// slots is how many tasks run, on cores. classSlots has them by class.
+	slots, cores int
+	classSlots   []int
 
 	submitted, finished time.Time
 	runtimes            runtimes
-	// spent has an entry only for an unfinished task that has had to run again.
-	spent map[int]spending
+	peaks               moments
+	learned             int64 // what tasks book that ask for no memory
 	// Failures since the sweep was last resumed.
 	failures    int
 	failedCores time.Duration
-}
-
-// spending is what a task's unsuccessful attempts have used up.
-type spending struct {
-	retries, reruns, interruptions int
-	cutAfter                       time.Duration // how long it had run when a walltime last ended it
 }
 
 type pilotState struct {
 	ledger.Pilot
 	lanes     []placement.Lane
 	leases    map[int]*leaseState
+	followers map[taskRef]bool
 	idleSince time.Time
+	used      bool // it has been given a task
+
 	// session is empty while the pilot is not known to be listening.
 	session wire.Session
+	crowded bool
+	hold    placement.Hold
+	due     bool // it is on the agenda
+}
+
+type taskRef struct {
+	sweep    *sweepState
+	position int
 }
 
 type leaseState struct {
 	id      int
 	sweep   *sweepState
 	pilot   *pilotState
-	cpus    int
+	class   int
+	needs   sweep.Needs
+	booked  sweep.Size
 	granted time.Time
 	tasks   []heldTask // by position
 	open    int
@@ -116,17 +136,24 @@ type heldTask struct {
 func New(end ledger.Position) *State {
 	return &State{
 		sweeps: map[int]*sweepState{}, byName: map[string]*sweepState{}, byKey: map[string]*sweepState{},
-		waiting: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
-		pauses: map[string]ledger.PoolPause{}, uploads: map[string]*upload{},
-		outcome: Outcome{Draft: ledger.NewDraft(end)},
+		active: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
+		pauses: map[string]ledger.PoolPause{}, badNodes: map[string]badNode{}, booked: map[string]int{},
+		uploads: map[string]*upload{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
 	}
 }
 
 // SetTime sets the time of the decisions that follow.
 func (s *State) SetTime(now time.Time) { s.now = now }
 
-// SetPools says which pools exist.
-func (s *State) SetPools(pools []wire.Pool) { s.pools = pools }
+// Tick makes the decisions that the passing of time calls for. It is due a few times a second.
+func (s *State) Tick() {
+	s.agenda.everyone = true
+	s.expireBans()
+	for _, sw := range inOrder(s.active) {
+		s.reviewNodes(sw)
+		s.pauseIfUnfit(sw)
+	}
+}
 
 // Disk gives access to the state directory's size and budget.
 func (s *State) Disk() *wire.Disk { return &s.disk }
@@ -173,24 +200,18 @@ func (l *leaseState) holding(yield func(*heldTask) bool) {
 }
 
 func (l *leaseState) lane() *placement.Lane {
-	pilot := l.pilot
-	i := slices.IndexFunc(pilot.lanes, func(lane placement.Lane) bool { return lane.Sweep == l.sweep.id && lane.CPUs == l.cpus })
-	if i < 0 {
-		i = len(pilot.lanes)
-		pilot.lanes = append(pilot.lanes, placement.Lane{Sweep: l.sweep.id, CPUs: l.cpus})
-	}
-	return &pilot.lanes[i]
+	return placement.LaneFor(&l.pilot.lanes, l.sweep.id, l.class, l.booked)
 }
 
 func (p *pilotState) where() ledger.Where {
 	return ledger.Where{Pilot: p.ID, Pool: p.Pool, Node: p.Node}
 }
 
-// inOrder returns a map's values by ascending id, to keep decisions repeatable.
-func inOrder[V any](byID map[int]V) []V {
-	values := make([]V, 0, len(byID))
-	for _, id := range slices.Sorted(maps.Keys(byID)) {
-		values = append(values, byID[id])
+// inOrder returns a map's values by ascending key, to keep decisions repeatable.
+func inOrder[K cmp.Ordered, V any](byKey map[K]V) []V {
+	values := make([]V, 0, len(byKey))
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		values = append(values, byKey[key])
 	}
 	return values
 }

@@ -80,41 +80,44 @@ func (s *State) Submit(request wire.SubmitRequest) (wire.SubmitReply, error) {
 		return wire.SubmitReply{Description: s.describe(sw), Resumed: sw.keys[0] != request.Key}, nil
 	}
 	existing := s.byName[request.Spec.Name]
-	terms, err := s.checkSubmission(request, existing)
+	record, err := s.checkSubmission(request, existing)
 	if err != nil {
 		s.dropUpload(request.Key)
 		return wire.SubmitReply{}, err
 	}
 	delete(s.uploads, request.Key)
-	terms.Sweep = s.lastSweep + 1
-	if existing != nil {
-		terms.Sweep = existing.id
-	}
-	s.write(ledger.Record{Submit: &ledger.Submit{
-		Sweep: terms.Sweep, Key: request.Key, Spec: request.Spec, Rows: request.Rows,
-		Launch: s.outcome.Draft.AddLaunch(request.Key, request.Launch),
-	}})
-	s.write(ledger.Record{Amend: &terms})
-	sw := s.sweeps[terms.Sweep]
-	if existing != nil {
-		s.write(ledger.Record{Retry: &ledger.Selection{Sweep: sw.id, Tasks: sw.rows.All()}})
-	}
-	if request.Paused {
-		s.setHold(sw, sweep.Paused, "")
-	} else if existing != nil {
-		s.setHold(sw, sweep.Released, "")
-	}
-	return wire.SubmitReply{Description: s.describe(sw), Resumed: existing != nil}, nil
+	record.Launch = s.outcome.Draft.AddLaunch(request.Key, request.Launch)
+	s.write(ledger.Record{Submit: record})
+	return wire.SubmitReply{Description: s.describe(s.sweeps[record.Sweep]), Resumed: existing != nil}, nil
 }
 
-func (s *State) checkSubmission(request wire.SubmitRequest, existing *sweepState) (ledger.Amend, error) {
+func (s *State) checkSubmission(request wire.SubmitRequest, existing *sweepState) (record *ledger.Submit, err error) {
 	if err := s.acceptData(request.Key, len(request.Launch)); err != nil {
-		return ledger.Amend{}, err
+		return nil, err
 	}
 	if err := s.checkRows(request, existing); err != nil {
-		return ledger.Amend{}, err
+		return nil, err
 	}
-	return admit(s.pools, request.Limits)
+	record = &ledger.Submit{
+		Sweep: s.lastSweep + 1, Key: request.Key, Spec: request.Spec, Rows: request.Rows, Classes: request.Classes, Paused: request.Paused,
+	}
+	var rows sweep.Rows
+	var leader *sweepState
+	if existing != nil {
+		record.Sweep, rows, leader = existing.id, slices.Clip(existing.rows), existing.leader()
+	}
+	var added sweep.Rows // with the indexes that they will have
+	added = added.Append(true, rows.Append(request.Spec.Array, request.Rows...)[len(rows):]...)
+	if record.After, err = s.checkAfter(request.After, added, existing); err != nil {
+		return nil, err
+	}
+	if existing == nil && record.After.SameNode {
+		leader = s.sweeps[record.After.Each[0]]
+	}
+	if record.Terms, err = s.cluster.terms(request.Limits); err != nil {
+		return nil, err
+	}
+	return record, s.cluster.admit(record.Terms, &record.Classes, partners(existing, leader))
 }
 
 func (s *State) checkRows(request wire.SubmitRequest, existing *sweepState) error {
@@ -137,7 +140,7 @@ func (s *State) checkRows(request wire.SubmitRequest, existing *sweepState) erro
 	if total < 1 || total > sweep.MaxTasks {
 		return fmt.Errorf("the sweep would have %d tasks: it may have 1 to %d", total, sweep.MaxTasks)
 	}
-	return nil
+	return request.Classes.Validate(total)
 }
 
 // checkSame refuses a resubmission that is not the sweep that its name stands for.
@@ -160,37 +163,4 @@ func (sw *sweepState) checkSame(request wire.SubmitRequest) error {
 	}
 	return fmt.Errorf("sweep %s exists with %s: %schoose another --name, or delete it with `scaler rm %[1]s`",
 		sw.spec.Name, difference, remedy)
-}
-
-// admit finds the pools that can run tasks with the limits.
-func admit(pools []wire.Pool, limits sweep.Limits) (ledger.Amend, error) {
-	if err := limits.Validate(); err != nil {
-		return ledger.Amend{}, err
-	}
-	terms := ledger.Amend{Limits: limits}
-	var shortfalls []string
-	for _, pool := range pools {
-		switch {
-		case limits.CPUs > pool.CPUs:
-			shortfalls = append(shortfalls, fmt.Sprintf("a task needs %d cores (--cpus) and a node of pool %s has %d (--node-cpus)",
-				limits.CPUs, pool.Name, pool.CPUs))
-		case pool.Walltime > 0 && limits.Time > pool.Walltime:
-			shortfalls = append(shortfalls, fmt.Sprintf("a task may take %s (--time) and a pilot of pool %s lasts %s (--walltime)",
-				units.FormatDuration(limits.Time), pool.Name, units.FormatDuration(pool.Walltime)))
-		default:
-			terms.Pools, terms.Account = append(terms.Pools, pool.Name), pool.Account
-		}
-	}
-	if terms.Pools == nil {
-		return terms, errors.New("no pool can run this: " + strings.Join(shortfalls, "; "))
-	}
-	return terms, nil
-}
-
-func (s *State) errNoPool(name string) error {
-	var names []string
-	for _, pool := range s.pools {
-		names = append(names, pool.Name)
-	}
-	return fmt.Errorf("there is no pool %s: the server has %s", name, strings.Join(names, ", "))
 }

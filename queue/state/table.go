@@ -1,6 +1,36 @@
 package state
 
-import "scaler/queue/sweep"
+import (
+	"slices"
+
+	"scaler/queue/sweep"
+)
+
+// Two more states, which users see as others.
+const (
+	doomed  = sweep.Blocked + 1 + iota // cancelled, for as long as what it waits for has failed
+	doubted                            // blocked, until a verdict on the node that it failed on
+)
+
+func public(state sweep.State) sweep.State {
+	switch state {
+	case doomed:
+		return sweep.Cancelled
+	case doubted:
+		return sweep.Blocked
+	}
+	return state
+}
+
+// tally counts tasks by state.
+type tally [doubted + 1]int
+
+func (t *tally) public() (counts sweep.Counts) {
+	for state, n := range t {
+		counts[public(sweep.State(state))] += n
+	}
+	return counts
+}
 
 // task packs what is kept in memory for each task into eight bytes.
 type task uint64
@@ -29,7 +59,7 @@ type page struct {
 	tasks  []task
 	shared task
 	size   int
-	counts sweep.Counts
+	counts tally
 }
 
 // stateSet is a set of states.
@@ -44,7 +74,7 @@ func statesOf(states ...sweep.State) (set stateSet) {
 
 func (s stateSet) has(state sweep.State) bool { return s&(1<<state) != 0 }
 
-func (s stateSet) count(counts *sweep.Counts) (n int) {
+func (s stateSet) count(counts *tally) (n int) {
 	for state, count := range counts {
 		if s.has(sweep.State(state)) {
 			n += count
@@ -56,28 +86,26 @@ func (s stateSet) count(counts *sweep.Counts) (n int) {
 // table holds a sweep's tasks by position.
 type table struct {
 	pages  []page
-	counts sweep.Counts
-	// No task below this position is queued.
-	firstQueued int
+	counts tally
 }
 
-func (t *table) size() int { return t.counts.Total() }
+func (t *table) size() int { return t.counts.public().Total() }
 
-// grow adds queued tasks.
+// grow adds blocked tasks.
 func (t *table) grow(n int) {
-	t.counts[sweep.Queued] += n
-	for n > 0 {
+	t.counts[sweep.Blocked] += n
+	for fresh := newTask(sweep.Blocked, 0, 0); n > 0; {
 		if len(t.pages) == 0 || t.pages[len(t.pages)-1].size == pageSize {
-			t.pages = append(t.pages, page{})
+			t.pages = append(t.pages, page{shared: fresh})
 		}
 		last := &t.pages[len(t.pages)-1]
 		added := min(n, pageSize-last.size)
-		if last.tasks != nil || last.shared != 0 {
+		if last.tasks != nil || last.shared != fresh {
 			last.separate()
-			last.tasks = append(last.tasks, make([]task, added)...)
+			last.tasks = append(last.tasks, slices.Repeat([]task{fresh}, added)...)
 		}
 		last.size += added
-		last.counts[sweep.Queued] += added
+		last.counts[sweep.Blocked] += added
 		n -= added
 	}
 }
@@ -90,6 +118,8 @@ func (p *page) separate() {
 		}
 	}
 }
+
+func (t *table) separate(position int) { t.pages[position/pageSize].separate() }
 
 func (t *table) get(position int) task {
 	p := &t.pages[position/pageSize]
@@ -107,12 +137,9 @@ func (t *table) set(position int, to task) {
 }
 
 func (t *table) recount(position int, from, to sweep.State, n int) {
-	for _, counts := range []*sweep.Counts{&t.counts, &t.pages[position/pageSize].counts} {
+	for _, counts := range []*tally{&t.counts, &t.pages[position/pageSize].counts} {
 		counts[from] -= n
 		counts[to] += n
-	}
-	if to == sweep.Queued {
-		t.firstQueued = min(t.firstQueued, position)
 	}
 }
 
@@ -132,29 +159,17 @@ func (t *table) find(span sweep.Span, states stateSet) int {
 	return span.End
 }
 
-// move gives a new state to the tasks in the span whose state is in the set.
-func (t *table) move(span sweep.Span, from stateSet, to sweep.State) {
+// move gives a new state to the tasks in the span whose state is in the set, and tells moved of each run.
+func (t *table) move(span sweep.Span, from stateSet, to sweep.State, moved func(run sweep.Span, from, to sweep.State)) {
 	for span.First = t.find(span, from); span.First < span.End; span.First = t.find(span, from) {
-		p := &t.pages[span.First/pageSize]
+		p, run, was := &t.pages[span.First/pageSize], sweep.One(span.First), t.get(span.First)
 		if p.tasks == nil && span.First%pageSize == 0 && span.First+p.size <= span.End {
-			t.recount(span.First, p.shared.state(), to, p.size)
-			p.shared = p.shared.with(to)
-			span.First += p.size
+			t.recount(span.First, was.state(), to, p.size)
+			p.shared, run.End = was.with(to), span.First+p.size
 		} else {
-			t.set(span.First, t.get(span.First).with(to))
-			span.First++
+			t.set(span.First, was.with(to))
 		}
+		moved(run, was.state(), to)
+		span.First = run.End
 	}
-}
-
-// firstInQueue returns the n lowest queued positions, so tasks that run again go before new ones.
-func (t *table) firstInQueue(n int) (spans sweep.Spans) {
-	rest := sweep.Span{First: t.firstQueued, End: t.size()}
-	t.firstQueued = t.find(rest, statesOf(sweep.Queued))
-	for rest.First = t.firstQueued; n > 0; n-- {
-		position := t.find(rest, statesOf(sweep.Queued))
-		spans = spans.Add(position)
-		rest.First = position + 1
-	}
-	return spans
 }

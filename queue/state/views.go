@@ -1,9 +1,11 @@
 package state
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"scaler/queue/ledger"
@@ -17,14 +19,36 @@ const pageTasks = 8192
 
 // status counts the tasks that wait on a pilot as queued, which is what they are to a user.
 func (sw *sweepState) status() wire.Sweep {
-	counts := sw.tasks.counts
+	counts := sw.tasks.counts.public()
 	waiting := max(0, counts[sweep.Running]-sw.slots)
 	counts[sweep.Running] -= waiting
 	counts[sweep.Queued] += waiting
 	return wire.Sweep{
 		ID: sw.id, Spec: sw.spec, Limits: sw.terms.Limits, Tasks: counts, Hold: sw.hold.Hold, HoldReason: sw.hold.Reason,
-		Busy: len(sw.leases) > 0, Submitted: sw.submitted, Finished: sw.finished,
+		Waiting: sw.obstacle(), Busy: len(sw.leases) > 0, Submitted: sw.submitted, Finished: sw.finished,
 	}
+}
+
+// obstacle says what holds a sweep's tasks up, if that is more than a lack of free pilots.
+func (sw *sweepState) obstacle() string {
+	counts := &sw.tasks.counts
+	switch holder := sw.heldBy(); {
+	case counts[sweep.Queued] > 0 && holder != nil && holder != sw:
+		return fmt.Sprintf("sweep %s must follow it to its nodes, and is paused", holder.handle())
+	case counts[sweep.Queued] > 0 && len(sw.unfit) > 0:
+		return sw.unfitText()
+	case counts[sweep.Blocked] > 0 && counts[sweep.Queued]+counts[sweep.Running] == 0:
+		var names []string
+		for _, first := range slices.Concat(sw.all, sw.each) {
+			if first.unfinished() > 0 && first.hold.Hold != sweep.Released {
+				names = append(names, first.handle()+" (paused)")
+			} else if first.unfinished() > 0 {
+				names = append(names, first.handle())
+			}
+		}
+		return "it waits for sweep " + strings.Join(names, " and ")
+	}
+	return ""
 }
 
 func (s *State) describe(sw *sweepState) wire.Description {
@@ -43,7 +67,7 @@ func (s *State) Describe(idOrName string) (wire.Description, error) {
 // Settled reports whether waiting for the sweep is pointless: it has ended, or is gone.
 func (s *State) Settled(id int) bool {
 	sw := s.sweeps[id]
-	return sw == nil || sw.tasks.counts.Unfinished() == 0 && len(sw.leases) == 0
+	return sw == nil || sw.unfinished() == 0 && len(sw.leases) == 0
 }
 
 // Progress returns what someone who waits for a sweep wants to know.
@@ -52,7 +76,12 @@ func (s *State) Progress(id int) (wire.Progress, error) {
 	if err != nil {
 		return wire.Progress{}, err
 	}
-	return wire.Progress{Sweep: sw.status(), Seq: s.outcome.Draft.End().Ledger, Pools: s.Pools(), Disk: s.disk}, nil
+	relevant := s.poolsOf(sw)
+	for _, lease := range sw.leases {
+		relevant |= s.cluster.bit(lease.pilot.Pool)
+	}
+	pools := slices.DeleteFunc(s.Pools(), func(pool wire.Pool) bool { return s.cluster.bit(pool.Name)&relevant == 0 })
+	return wire.Progress{Sweep: sw.status(), Seq: s.outcome.Draft.End().Ledger, Pools: pools, Disk: s.disk}, nil
 }
 
 // Status returns the whole queue at a glance.
@@ -62,15 +91,17 @@ func (s *State) Status() wire.Status {
 		status.Sweeps = append(status.Sweeps, sw.status())
 	}
 	for _, pilot := range s.pilotsInOrder() {
-		place := pilot.place(s.now)
-		status.Pilots = append(status.Pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: place.CPUs - place.Free()})
+		status.Pilots = append(status.Pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: (&placement.Pilot{Lanes: pilot.lanes}).Booked()})
+	}
+	for _, node := range inOrder(s.badNodes) {
+		status.BadNodes = append(status.BadNodes, node.BadNode)
 	}
 	return status
 }
 
 // Pools returns the pools, with their pauses and pilots.
 func (s *State) Pools() []wire.Pool {
-	pools := slices.Clone(s.pools)
+	pools := slices.Clone(s.cluster.Pools)
 	for i := range pools {
 		pool := &pools[i]
 		pool.Pause = s.pauses[pool.Name]
@@ -98,8 +129,10 @@ func (s *State) Tasks(request wire.TasksRequest) (wire.TasksReply, error) {
 		wanted = ^wanted
 	}
 	candidates := wanted
-	if wanted.has(sweep.Queued) {
-		candidates |= statesOf(sweep.Running)
+	for shown, hidden := range map[sweep.State]sweep.State{sweep.Queued: sweep.Running, sweep.Cancelled: doomed, sweep.Blocked: doubted} {
+		if wanted.has(shown) {
+			candidates |= statesOf(hidden)
+		}
 	}
 	live := sw.liveAttempts(s.now)
 	rest := sweep.Span{First: max(0, request.Span.First), End: min(request.Span.End, sw.tasks.size())}
@@ -109,7 +142,9 @@ func (s *State) Tasks(request wire.TasksRequest) (wire.TasksReply, error) {
 			return wire.TasksReply{Tasks: tasks, Next: request.Span.End}, nil
 		}
 		t := sw.tasks.get(rest.First)
-		status := wire.TaskStatus{Position: rest.First, State: t.state(), Attempts: t.attempts(), Record: t.record(), Live: live[rest.First]}
+		status := wire.TaskStatus{
+			Position: rest.First, State: public(t.state()), Attempts: t.attempts(), Record: t.record(), Live: live[rest.First], Note: sw.explain(rest.First),
+		}
 		if status.State == sweep.Running && status.Live == nil {
 			status.State, status.Attempts = sweep.Queued, status.Attempts-1
 		}
@@ -131,7 +166,7 @@ func (sw *sweepState) liveAttempts(now time.Time) map[int]*wire.Live {
 				break
 			}
 			if held.attempt == sw.tasks.get(held.position).attempts() {
-				live[held.position] = &wire.Live{Where: lease.pilot.where(), Runtime: now.Sub(lease.granted), Output: held.output}
+				live[held.position] = &wire.Live{Where: lease.pilot.where(), Runtime: now.Sub(lease.granted), Output: held.output, Continues: sw.history(held.position).continuations > 0}
 			}
 		}
 	}
@@ -140,9 +175,10 @@ func (sw *sweepState) liveAttempts(now time.Time) map[int]*wire.Live {
 
 // Snapshot is what the autoscaler plans from. It shares nothing with the state.
 type Snapshot struct {
-	Demands []placement.Demand
-	Pilots  []PilotView // oldest first
-	Pauses  map[string]ledger.PoolPause
+	Backlog  placement.Backlog
+	Pilots   []PilotView // oldest first
+	Pauses   map[string]ledger.PoolPause
+	BadNodes []string
 }
 
 // PilotView is a pilot with its load.
@@ -151,21 +187,28 @@ type PilotView struct {
 	Place     placement.Pilot
 	Idle      time.Duration
 	Connected bool
+	// Used says that it has been given a task.
+	Used bool
 }
 
 // Snapshot returns the demand and the pilots.
 func (s *State) Snapshot() Snapshot {
-	snapshot := Snapshot{Demands: s.demands(), Pauses: maps.Clone(s.pauses)}
-	for _, pilot := range s.pilotsInOrder() {
-		snapshot.Pilots = append(snapshot.Pilots, PilotView{
-			Pilot: pilot.Pilot, Place: pilot.place(s.now), Idle: pilot.idleFor(s.now), Connected: pilot.session != "",
-		})
+	return Snapshot{
+		Backlog: s.backlog(new([]placement.Kind)), Pilots: s.Pilots(), Pauses: maps.Clone(s.pauses), BadNodes: slices.Sorted(maps.Keys(s.badNodes)),
 	}
-	return snapshot
+}
+
+// Pilots returns the pilots, oldest first.
+func (s *State) Pilots() []PilotView {
+	views := make([]PilotView, 0, len(s.pilots))
+	for _, pilot := range s.pilotsInOrder() {
+		views = append(views, PilotView{Pilot: pilot.Pilot, Place: s.place(pilot), Idle: pilot.idleFor(s.now), Connected: pilot.session != "", Used: pilot.used})
+	}
+	return views
 }
 
 // HasWork reports whether any task lacks an outcome.
-func (s *State) HasWork() bool { return len(s.waiting) > 0 || len(s.leases) > 0 }
+func (s *State) HasWork() bool { return len(s.active) > 0 || len(s.leases) > 0 }
 
 // HasPilots reports whether any job may still hold a node.
 func (s *State) HasPilots() bool { return len(s.pilots) > 0 }
@@ -175,9 +218,14 @@ func (s *State) Idle() bool {
 	if len(s.leases) > 0 || len(s.uploads) > 0 {
 		return false
 	}
-	usable := slices.ContainsFunc(s.Pools(), func(pool wire.Pool) bool { return pool.Pause.Reason == "" || pool.Pending+pool.Running > 0 })
-	for _, sw := range s.waiting {
-		if usable && sw.hold.Hold == sweep.Released {
+	var usable placement.PoolSet
+	for i, pool := range s.Pools() {
+		if pool.Pause.Reason == "" || pool.Pending+pool.Running > 0 {
+			usable |= 1 << i
+		}
+	}
+	for _, sw := range s.active {
+		if len(sw.accused) > 0 || sw.heldBy() == nil && (s.poolsOf(sw)&usable != 0 || sw.after.SameNode && len(sw.apart) > 0) {
 			return false
 		}
 	}

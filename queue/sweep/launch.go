@@ -25,7 +25,15 @@ type Launch struct {
 	Stderr Template `cbor:"7,keyasint,omitempty"`
 	// Host is where it was submitted. Some inherited variables mean nothing anywhere else.
 	Host string `cbor:"8,keyasint,omitempty"`
+	// Require is a line of shell that must succeed on a node before it runs any of the tasks.
+	Require string `cbor:"9,keyasint,omitempty"`
+	// Threads is the thread count for numerical libraries. Zero: the task's cores.
+	Threads int  `cbor:"10,keyasint,omitempty"`
+	NoPin   bool `cbor:"11,keyasint,omitempty"`
 }
+
+// UnsetThreads is the Threads that leaves libraries to choose for themselves.
+const UnsetThreads = -1
 
 // Template is a string with places for a task's values.
 type Template []Part

@@ -150,10 +150,30 @@ func (r Rows) Select(ranges []Range) (Spans, error) {
 	return spans, nil
 }
 
-// HasIndex reports whether some task has the index.
-func (r Rows) HasIndex(index int) bool {
-	return slices.ContainsFunc(r, func(s Segment) bool {
-		offset := index - s.Index
-		return offset >= 0 && offset%s.Step == 0 && offset/s.Step < s.Count
-	})
+// Position returns the position of the task with an index, if there is one.
+func (r Rows) Position(index int) (position int, found bool) {
+	if index >= 0 && index < r.Count() && r.Index(index) == index { // as it is in all but arrays
+		return index, true
+	}
+	for _, s := range r {
+		if offset := index - s.Index; offset >= 0 && offset%s.Step == 0 && offset/s.Step < s.Count {
+			return s.Start + offset/s.Step, true
+		}
+	}
+	return 0, false
+}
+
+// Lacks returns an index that other has and r has not, if there is one.
+func (r Rows) Lacks(other Rows) (index int, found bool) {
+	for _, s := range other {
+		if slices.ContainsFunc(r, func(own Segment) bool { return own.Index == s.Index && own.Step == s.Step && own.Count >= s.Count }) {
+			continue
+		}
+		for offset := range s.Count {
+			if _, has := r.Position(s.Index + offset*s.Step); !has {
+				return s.Index + offset*s.Step, true
+			}
+		}
+	}
+	return 0, false
 }

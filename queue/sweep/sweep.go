@@ -38,26 +38,43 @@ type Digests struct {
 
 // Limits are a sweep's needs and bounds. A resubmission or a retry may change them.
 type Limits struct {
-	CPUs        int           `cbor:"1,keyasint"`
-	Time        time.Duration `cbor:"2,keyasint,omitempty"` // zero: no limit
+	// Needs hold for every task, and beat those that its row carries.
+	Needs       Needs         `cbor:"1,keyasint"`
+	Priority    int           `cbor:"2,keyasint,omitempty"` // higher goes first
 	KillGrace   time.Duration `cbor:"3,keyasint,omitempty"`
 	Retries     int           `cbor:"4,keyasint,omitempty"`
 	Reruns      int           `cbor:"5,keyasint,omitempty"` // zero: at most once
 	MaxRunning  int           `cbor:"6,keyasint,omitempty"` // zero: no limit
 	MaxFailures int           `cbor:"7,keyasint,omitempty"` // zero: pause only a sweep that has never succeeded
 	MaxOutput   int64         `cbor:"8,keyasint"`
+	Checkpoint  Checkpoint    `cbor:"9,keyasint,omitzero"`
+	// Pools and Labels narrow the pools that may run it.
+	Pools  []string          `cbor:"10,keyasint,omitempty"`
+	Labels map[string]string `cbor:"11,keyasint,omitempty"`
 }
+
+// Checkpoint lets a task outlast a pilot.
+type Checkpoint struct {
+	// Signal, unless zero, is sent Ahead of the pilot's walltime, and at once on preemption.
+	Signal int           `cbor:"1,keyasint,omitempty"`
+	Ahead  time.Duration `cbor:"2,keyasint,omitempty"`
+	// ExitCode, unless zero, is how a task asks to be continued.
+	ExitCode int `cbor:"3,keyasint,omitempty"`
+}
+
+// Continues reports whether a task can be spread over several pilots.
+func (c Checkpoint) Continues() bool { return c.Signal != 0 && c.ExitCode != 0 }
 
 // DefaultLimits are the limits of a sweep that names none.
 func DefaultLimits() Limits {
-	return Limits{CPUs: 1, KillGrace: 10 * time.Second, Reruns: 5, MaxOutput: 1 << 30}
+	return Limits{KillGrace: 10 * time.Second, Reruns: 5, MaxOutput: 1 << 30}
 }
 
 // Validate names the first limit that is out of range.
 func (l Limits) Validate() error {
 	switch {
-	case l.CPUs < 1:
-		return fmt.Errorf("--cpus is %d: a task needs at least 1", l.CPUs)
+	case l.Checkpoint.ExitCode > 255:
+		return fmt.Errorf("--requeue-exit-code is %d: give 1 to 255", l.Checkpoint.ExitCode)
 	case l.Retries < 0 || l.Retries > MaxRepeats:
 		return fmt.Errorf("--retries is %d: give 0 to %d", l.Retries, MaxRepeats)
 	case l.Reruns < 0 || l.Reruns > MaxRepeats:

@@ -52,14 +52,17 @@ type Ending uint8
 const (
 	Succeeded   Ending = iota
 	Errored            // it could not start, exited with an error, crashed or ran past its time limit
-	Overflowed         // it printed more than may be kept
+	Overflowed         // it printed more than may be kept, or took more memory than it may
 	Killed             // the server asked for it to stop
 	Lost               // its pilot vanished
 	OutOfTime          // its pilot reached its walltime
 	Interrupted        // its pilot was preempted or shut down
+	Evicted            // its pilot ran short of memory
+	Requeued           // it asked to be continued
+	NodeFault          // it failed on a node that has been set aside
 )
 
-// Result is the end of one attempt. The pilot reports it, and the server fills in the last three fields.
+// Result is the end of one attempt. The pilot reports it, and the server fills in the fields from Next on.
 type Result struct {
 	Task    int           `cbor:"1,keyasint"` // position in the sweep
 	Attempt int           `cbor:"2,keyasint"` // from 1
@@ -69,9 +72,13 @@ type Result struct {
 	Runtime time.Duration `cbor:"6,keyasint,omitempty"`
 	PeakMem int64         `cbor:"7,keyasint,omitempty"` // zero: too small to measure
 
-	Next     State  `cbor:"8,keyasint"`            // the task's state afterwards
+	Next     State  `cbor:"8,keyasint"`            // the task's state afterwards; Blocked until a verdict on its node
 	Output   uint64 `cbor:"9,keyasint,omitempty"`  // the pack that holds the last piece of output
 	Previous uint64 `cbor:"10,keyasint,omitempty"` // the batch that holds the task's previous result
+	// NextMem is what an evicted task books from now on.
+	NextMem int64 `cbor:"11,keyasint,omitempty"`
+	// Continues says that earlier attempts did part of the work.
+	Continues bool `cbor:"12,keyasint,omitempty"`
 }
 
 // Why says in words why the attempt did not succeed, or nothing if it did.
@@ -116,3 +123,6 @@ func (s Spans) Has(position int) bool {
 	i, _ := slices.BinarySearchFunc(s, position+1, func(span Span, end int) int { return span.End - end })
 	return i < len(s) && s[i].First <= position
 }
+
+// One is the span of a single position.
+func One(position int) Span { return Span{First: position, End: position + 1} }

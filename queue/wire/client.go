@@ -43,6 +43,15 @@ type SubmitRequest struct {
 	Rows     sweep.Rows
 	Existing int
 	Extend   bool
+	// Classes cover the existing rows too.
+	Classes sweep.Classes
+	After   After
+}
+
+// After names the sweeps to wait for: as a whole, or task by task.
+type After struct {
+	All, Each []string
+	SameNode  bool
 }
 
 // SubmitReply describes the sweep as of the ledger batch Seq.
@@ -59,6 +68,8 @@ type Sweep struct {
 	Tasks      sweep.Counts
 	Hold       sweep.Hold
 	HoldReason string
+	// Waiting says what holds tasks up, if that is more than a lack of free pilots.
+	Waiting string
 	// Busy says that some pilot still holds tasks of it, if only to stop them.
 	Busy                bool
 	Submitted, Finished time.Time
@@ -77,8 +88,9 @@ type Progress struct {
 	Sweep
 	Seq    uint64
 	Server Server
-	Pools  []Pool
-	Disk   Disk
+	// Pools are those that its queued tasks could run in.
+	Pools []Pool
+	Disk  Disk
 }
 
 // TasksRequest lists tasks in a span, in any of the states. No states stand for all.
@@ -102,6 +114,7 @@ type TaskStatus struct {
 	Attempts int
 	Record   uint64 // the ledger batch with its latest result
 	Live     *Live  // its latest attempt, if that has not ended
+	Note     string // why it is blocked or was cancelled, if that is not its own doing
 }
 
 // Live is an attempt that a pilot is running.
@@ -109,6 +122,8 @@ type Live struct {
 	Where   ledger.Where
 	Runtime time.Duration
 	Output  uint64
+	// Continues says that earlier attempts did part of the work.
+	Continues bool
 }
 
 // Selection names tasks by index. No ranges stand for all.
@@ -120,10 +135,9 @@ type Selection struct {
 // RetryRequest queues failed and cancelled tasks again. Its non-zero fields change the sweep.
 type RetryRequest struct {
 	Selection
-	CPUs      int
-	Time      time.Duration
+	Needs     sweep.Needs
 	MaxOutput int64
-	Pool      string
+	Pools     []string
 }
 
 // Change says how many tasks a request affected.
@@ -146,11 +160,12 @@ type RemoveRequest struct {
 
 // Status is the whole queue at a glance.
 type Status struct {
-	Server Server
-	Sweeps []Sweep
-	Pilots []Pilot
-	Pools  []Pool
-	Disk   Disk
+	Server   Server
+	Sweeps   []Sweep
+	Pilots   []Pilot
+	Pools    []Pool
+	BadNodes []ledger.BadNode
+	Disk     Disk
 }
 
 // Server identifies the process that answers.
@@ -168,13 +183,15 @@ type Server struct {
 // Pilot is a pilot's status.
 type Pilot struct {
 	ledger.Pilot
-	Booked int // cores
+	Booked sweep.Size
 }
 
 // Pool is one kind of node, with the autoscaler's view of it.
 type Pool struct {
 	Name, Scheduler, Account string
-	CPUs, MaxNodes           int
+	Size                     sweep.Size
+	Labels                   map[string]string
+	MaxNodes                 int
 	Walltime                 time.Duration
 	// Reason says why the pool is the size that it is, and Trouble what went wrong last.
 	Reason, Trouble string

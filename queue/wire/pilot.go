@@ -38,7 +38,8 @@ type JoinRequest struct {
 	Session  Session
 	Node     string
 	PID      int
-	CPUs     int
+	Size     sweep.Size
+	Pretends bool
 	Life     time.Duration // until it must stop its tasks; zero for never
 	// Held lists the leases that the pilot has already, which are renewed rather than sent again.
 	Held []int
@@ -63,9 +64,13 @@ type Order struct {
 type Lease struct {
 	ID, Sweep int
 	Launch    uint64
-	Limits    sweep.Limits
-	Slots     int
-	Tasks     []Task
+	// Limits has the needs of these very tasks.
+	Limits sweep.Limits
+	// Leases of the same sweep, Class and Booked size share Slots.
+	Class  int
+	Booked sweep.Size
+	Slots  int
+	Tasks  []Task
 }
 
 // Task is one attempt to make.
@@ -73,6 +78,8 @@ type Task struct {
 	_                        struct{} `cbor:",toarray"`
 	Position, Index, Attempt int
 	Values                   []string
+	// Ran is how long the attempts that this one continues have run.
+	Ran time.Duration
 }
 
 // Kill stops tasks. Those that the pilot is not running, it hands back.
@@ -90,6 +97,7 @@ type Report struct {
 	Leases   []*LeaseReport `cbor:"2,keyasint,omitempty"`
 	Draining bool           `cbor:"3,keyasint,omitempty"` // it wants no more leases
 	Leaving  bool           `cbor:"4,keyasint,omitempty"` // it has reported every task that it started
+	Crowded  bool           `cbor:"5,keyasint,omitempty"` // it is too short of memory to start a task
 }
 
 // LeaseReport is the part of a report that concerns one lease.
@@ -98,6 +106,8 @@ type LeaseReport struct {
 	Output   []Chunk        `cbor:"2,keyasint,omitempty"`
 	Results  []sweep.Result `cbor:"3,keyasint,omitempty"`
 	Returned []int          `cbor:"4,keyasint,omitempty"`
+	// Unfit says how the node failed the sweep's check, if it did.
+	Unfit string `cbor:"5,keyasint,omitempty"`
 }
 
 // Chunk is output of a task. Offset counts what came before it, on both streams together.

@@ -58,5 +58,5 @@ func scancel(s *State, args []string) Reply {
 }
 
 func sinfo(*State, []string) Reply {
-	return Reply{Stdout: "small*|1:00:00|4|24|24576\nbig|2-00:00:00|2|32|73728\ngpu|4:00:00|1|32|131072\n"}
+	return Reply{Stdout: "small*|1:00:00|4|24|24576|(null)\nbig|2-00:00:00|2|32|73728|(null)\ngpu|4:00:00|1|32|131072|gpu:2\n"}
 }
