@@ -27,6 +27,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"spawn", spawnRate}, {"trace", traceReplay}, {"cold", coldStart}, {"sbatch", firstSbatch}, {"array", hugeArray}, {"memory", queuedMemory},
+	{"needs", mixedDispatch}, {"watch", watchCost},
 }
 
 func main() {

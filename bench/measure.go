@@ -3,12 +3,15 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // site is where one benchmark runs scaler.
@@ -38,7 +41,7 @@ func (s *site) scaler(args ...string) error {
 
 type status struct {
 	Server struct{ PID int }
-	Tasks  struct{ Queued, Running int }
+	Tasks  struct{ Queued, Running, Done int }
 	Pilots []struct{ PID int }
 }
 
@@ -101,4 +104,24 @@ func compare(figures ...figure) (medians []float64, err error) {
 func report(figures ...figure) error {
 	_, err := compare(figures...)
 	return err
+}
+
+// await returns the first status for which reached holds.
+func (s *site) await(reached func(status) bool) (status, error) {
+	for began := time.Now(); time.Since(began) < 5*time.Minute; time.Sleep(100 * time.Millisecond) {
+		if found, err := s.status(); err != nil || reached(found) {
+			return found, err
+		}
+	}
+	return status{}, errors.New("the server never got that far")
+}
+
+// coreShare returns the percentage of a core that a process uses over a period.
+func coreShare(pid int, period time.Duration) (float64, error) {
+	var used [2]unix.Timespec
+	clock := int32(^pid<<3 | 2) // the process's CPU clock, which is finer than /proc
+	err := unix.ClockGettime(clock, &used[0])
+	time.Sleep(period)
+	err = errors.Join(err, unix.ClockGettime(clock, &used[1]))
+	return 100 * float64(used[1].Nano()-used[0].Nano()) / float64(period), err
 }

@@ -8,7 +8,6 @@ package pilot
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
@@ -21,9 +20,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/nats-io/nats.go"
 
 	"scaler/internal/machine"
+	"scaler/pilot/link"
 	"scaler/pilot/process"
 	"scaler/queue/ledger"
 	"scaler/queue/sweep"
@@ -64,7 +63,7 @@ type Config struct {
 
 type pilot struct {
 	Config
-	link      *link
+	link      *link.Link
 	runner    *runner
 	sender    *sender
 	launchers *lru.Cache[uint64, *launcher]
@@ -87,7 +86,7 @@ func Run(config Config) error {
 	}
 	var background sync.WaitGroup
 	background.Go(func() {
-		if err := p.link.run(ctx); err != nil {
+		if err := p.link.Run(ctx); err != nil {
 			giveUp(err)
 		}
 	})
@@ -125,14 +124,13 @@ func newPilot(config Config) (*pilot, error) {
 	p := &pilot{Config: config, runner: newRunner(newHardware(config.Size.CPUs, config.GPUs), family, outbox)}
 	p.runner.watch = &watch{runner: p.runner, census: census, ceiling: min(cmp.Or(config.Size.Mem, math.MaxInt64), machine.Memory())}
 	p.launchers, _ = lru.New[uint64, *launcher](64) // only a size below 1 fails
-	p.link = &link{
-		accessFile: config.AccessFile, node: node, size: config.Size, pretends: config.Pretends, instance: rand.Text(), obey: p.obey, log: config.Log,
-		joined: make(chan struct{}, 1), id: config.ID, downSince: time.Now(), leases: map[int]*nats.Msg{},
-	}
 	if !config.End.IsZero() {
-		p.link.deadline = config.End.Add(-min(maxMargin, time.Until(config.End)/20))
-		p.runner.deadline = p.link.deadline
+		p.runner.deadline = config.End.Add(-min(maxMargin, time.Until(config.End)/20))
 	}
+	p.link = link.New(link.Config{
+		AccessFile: config.AccessFile, Deadline: p.runner.deadline, Obey: p.obey, Log: config.Log,
+		Offer: wire.JoinRequest{Pilot: config.ID, Node: node, Size: config.Size, Pretends: config.Pretends},
+	})
 	p.sender = &sender{outbox: outbox, link: p.link, family: family, spoolFile: config.SpoolFile, log: config.Log}
 	return p, nil
 }
@@ -141,7 +139,7 @@ func newPilot(config Config) (*pilot, error) {
 func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
 	var walltime <-chan time.Time // by our own clock, as schedulers' signals come late or not at all
 	if !p.End.IsZero() {
-		walltime = time.After(time.Until(p.link.deadline))
+		walltime = time.After(time.Until(p.link.Deadline))
 	}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -150,7 +148,7 @@ func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
 		case <-p.runner.drained:
 			return
 		case <-walltime:
-			p.runner.interrupt(cause{sweep.OutOfTime, "its pilot reached its walltime", p.End.Sub(p.link.deadline) / 2})
+			p.runner.interrupt(cause{sweep.OutOfTime, "its pilot reached its walltime", p.End.Sub(p.link.Deadline) / 2})
 		case received := <-signals:
 			if received == syscall.SIGCONT { // SLURM sends it ahead of SIGTERM
 				p.runner.warn()
@@ -168,19 +166,19 @@ func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
 
 // checkPatience fails once there is no server and no work to do without one.
 func (p *pilot) checkPatience() error {
-	link := p.link.condition()
-	patience, since := idlePatience, link.downSince
-	if !link.hasJoined {
+	line := p.link.Condition()
+	patience, since := idlePatience, line.DownSince
+	if !line.HasJoined {
 		patience = firstPatience
 	}
 	lastBusy, idle := p.runner.idleSince()
 	if idle && lastBusy.After(since) {
 		since = lastBusy
 	}
-	if link.connected || (!idle && !p.sender.stuck.Load()) || time.Since(since) < patience {
+	if line.Connected || (!idle && !p.sender.stuck.Load()) || time.Since(since) < patience {
 		return nil
 	}
-	return fmt.Errorf("no server for %s: %w", patience, link.lastError)
+	return fmt.Errorf("no server for %s: %w", patience, line.LastError)
 }
 
 func (p *pilot) obey(ctx context.Context, order wire.Order, reader *ledger.Reader) error {
@@ -209,7 +207,7 @@ func (p *pilot) launcher(ctx context.Context, lease *wire.Lease, reader *ledger.
 	if err != nil {
 		return nil, err
 	}
-	here := site{pilot: p.link.condition().id, node: p.link.node, own: variablesOf(os.Environ())}
+	here := site{pilot: p.link.Condition().ID, node: p.link.Offer.Node, own: variablesOf(os.Environ())}
 	if p.BeforeSetup != nil {
 		here.beforeSetup = variablesOf(p.BeforeSetup)
 	}

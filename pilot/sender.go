@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"scaler/pilot/link"
 	"scaler/pilot/process"
 	"scaler/queue/wire"
 )
@@ -15,7 +16,7 @@ import (
 // sender empties the outbox, one report at a time: to the server, or to the spool while there is none.
 type sender struct {
 	outbox    *outbox
-	link      *link
+	link      *link.Link
 	family    *process.Family
 	spoolFile func(pilot string) string
 	log       hclog.Logger
@@ -36,7 +37,7 @@ func (s *sender) run(ctx context.Context, giveUp func(error)) error {
 	for dropping := false; ; {
 		select {
 		case <-s.outbox.due:
-		case <-s.link.joined:
+		case <-s.link.Joined:
 		case <-strays.C:
 			s.family.KillStrays()
 			continue
@@ -45,7 +46,7 @@ func (s *sender) run(ctx context.Context, giveUp func(error)) error {
 		s.family.KillStrays() // before anyone hears that their task has ended
 		if !dropping {
 			if err := s.deliver(ctx, next); err != nil {
-				if isRefusal(err) {
+				if link.IsRefusal(err) {
 					s.spool.discard()
 				}
 				dropping = true
@@ -62,17 +63,17 @@ func (s *sender) run(ctx context.Context, giveUp func(error)) error {
 // server and the spool fail.
 func (s *sender) deliver(ctx context.Context, next *parcel) error {
 	if next != nil {
-		next.Pilot = s.link.condition().id
+		next.Pilot = s.link.Condition().ID
 	}
 	for {
 		err := s.send(ctx, next)
-		if isRefusal(context.Cause(ctx)) {
+		if link.IsRefusal(context.Cause(ctx)) {
 			return context.Cause(ctx)
 		}
 		switch {
-		case err == nil || isRefusal(err) || errors.Is(err, errSpoolLost):
+		case err == nil || link.IsRefusal(err) || errors.Is(err, errSpoolLost):
 			return err
-		case next == nil || !s.link.condition().hasJoined:
+		case next == nil || !s.link.Condition().HasJoined:
 			return nil
 		}
 		if err = s.spool.append(s.spoolFile(next.Pilot), &next.Report); err == nil {
@@ -84,7 +85,7 @@ func (s *sender) deliver(ctx context.Context, next *parcel) error {
 			s.log.Warn("tasks that print must wait for the server", "error", err)
 		}
 		select {
-		case <-s.link.joined:
+		case <-s.link.Joined:
 		case <-time.After(time.Second):
 		case <-ctx.Done():
 			return err
@@ -93,9 +94,9 @@ func (s *sender) deliver(ctx context.Context, next *parcel) error {
 }
 
 func (s *sender) send(ctx context.Context, next *parcel) error {
-	send := func(report *wire.Report) error { return s.link.report(ctx, report) }
-	if !s.link.condition().connected {
-		return errNoServer
+	send := func(report *wire.Report) error { return s.link.Report(ctx, report) }
+	if !s.link.Condition().Connected {
+		return link.ErrNoServer
 	}
 	if err := s.spool.replay(send); err != nil {
 		return err
@@ -106,13 +107,8 @@ func (s *sender) send(ctx context.Context, next *parcel) error {
 		}
 		s.unacked = append(s.unacked, next.acks...)
 	}
-	s.link.acknowledge(s.unacked)
+	s.link.Acknowledge(s.unacked)
 	s.unacked = nil
 	s.stuck.Store(false)
 	return nil
-}
-
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[*wire.Refusal](err)
-	return refused || errors.Is(err, wire.ErrOtherProtocol)
 }

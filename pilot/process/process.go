@@ -11,14 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// exitCheck is how often a process whose output is still open is checked for having exited.
-// Descendants that hold the output get one more such period, for a last `tee` or `gzip` to finish.
+// exitCheck is how long descendants that hold an ended process's output get, for a last `tee` or
+// `gzip` to finish. Before Linux 5.3, it is also how often a process is checked for having ended.
 const exitCheck = 100 * time.Millisecond
 
 // The output streams.
 const (
 	Stdout = iota
 	Stderr
+	exitSignal
 )
 
 // Command says what to start.
@@ -42,7 +43,8 @@ type Process struct {
 	pid    int
 	cgroup cgroup
 	// Pipes rather than files, so that a task that outruns the server waits instead of filling memory.
-	pipes [2]unix.PollFd
+	// The third entry signals the exit of a process that has lasted.
+	pipes [3]unix.PollFd
 
 	mu     sync.Mutex
 	reaped bool
@@ -59,7 +61,7 @@ type Exit struct {
 
 // Start starts a command.
 func (t *Thread) Start(command Command) (_ *Process, err error) {
-	p := &Process{family: t.Family, token: t.register(), pipes: [2]unix.PollFd{{Fd: -1}, {Fd: -1}}}
+	p := &Process{family: t.Family, token: t.register(), pipes: [3]unix.PollFd{{Fd: -1}, {Fd: -1}, {Fd: -1}}}
 	defer func() {
 		if err != nil {
 			p.close()
@@ -120,15 +122,22 @@ func (p *Process) kill(id int, signal syscall.Signal) {
 func (p *Process) Wait(buffer []byte, sink func(stream int, data []byte)) Exit {
 	checked := time.Now()
 	for exited := false; p.pipes[Stdout].Fd >= 0 || p.pipes[Stderr].Fd >= 0; {
-		p.read(exitCheck, buffer, sink)
-		if time.Since(checked) >= exitCheck {
+		if signal := &p.pipes[exitSignal]; signal.Fd >= 0 {
+			if p.read(-time.Millisecond, buffer, sink); signal.Fd < 0 {
+				exited, checked = true, time.Now()
+			}
+		} else if p.read(exitCheck, buffer, sink); time.Since(checked) >= exitCheck {
 			if exited {
 				break
 			}
 			exited, checked = p.exited(unix.WNOHANG), time.Now()
+			if fd, err := unix.PidfdOpen(p.pid, 0); err == nil {
+				*signal = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+			}
 		}
 	}
 	p.exited(0)
+	closePipe(&p.pipes[exitSignal])
 	p.Signal(unix.SIGKILL)
 	// A pipe holds a megabyte at most. More would be from a descendant that left the group.
 	for left := 2 << 20; left > 0 && (p.pipes[Stdout].Fd >= 0 || p.pipes[Stderr].Fd >= 0); {
@@ -148,7 +157,7 @@ func (p *Process) read(timeout time.Duration, buffer []byte, sink func(int, []by
 	}
 	for stream := range p.pipes {
 		pipe, n := &p.pipes[stream], 0
-		if pipe.Revents&unix.POLLIN != 0 {
+		if pipe.Revents&unix.POLLIN != 0 && stream != exitSignal {
 			_ = uninterrupted(func() (err error) { n, err = unix.Read(int(pipe.Fd), buffer); return err })
 		}
 		if n > 0 {
@@ -182,8 +191,9 @@ func (p *Process) reap() Exit {
 }
 
 func (p *Process) close() {
-	closePipe(&p.pipes[Stdout])
-	closePipe(&p.pipes[Stderr])
+	for i := range p.pipes {
+		closePipe(&p.pipes[i])
+	}
 	p.family.unregister(p.token)
 	if p.cgroup != "" {
 		p.cgroup.remove()

@@ -31,8 +31,8 @@ type RowSet struct {
 	size   int64
 	digest hash.Hash
 
-	open                  sweep.Pack
-	openBytes, openWidest int
+	open                 []byte
+	openRows, openWidest int
 }
 
 // NewArray returns rows with the indexes in the ranges, and no values.
@@ -84,7 +84,7 @@ func (s *RowSet) append(segment sweep.Segment) error {
 	return nil
 }
 
-// Add adds a row, and keeps the slice.
+// Add adds a row.
 func (s *RowSet) Add(values []string) error {
 	size := 0
 	for _, value := range values {
@@ -96,8 +96,8 @@ func (s *RowSet) Add(values []string) error {
 	if size > sweep.MaxRowBytes {
 		return errRowTooLarge
 	}
-	s.open, s.openBytes, s.openWidest = append(s.open, values), s.openBytes+size+8, max(s.openWidest, size)
-	if s.openBytes >= packBytes {
+	s.open, s.openRows, s.openWidest = sweep.AppendRow(s.open, values), s.openRows+1, max(s.openWidest, size)
+	if len(s.open) >= packBytes {
 		return s.Flush()
 	}
 	return nil
@@ -113,7 +113,7 @@ func (s *RowSet) Flush() (err error) {
 			err = os.Remove(s.file.Name())
 		}
 	}
-	encoded := codec.Marshal(s.open)
+	encoded := s.open
 	if err == nil {
 		_, err = s.file.Write(encoded)
 	}
@@ -123,8 +123,8 @@ func (s *RowSet) Flush() (err error) {
 	s.digest.Write(encoded)
 	s.packs = append(s.packs, io.NewSectionReader(s.file, s.size, int64(len(encoded))))
 	s.size += int64(len(encoded))
-	segment := sweep.Segment{Count: len(s.open), Pack: uint64(len(s.packs)), Widest: s.openWidest}
-	s.open, s.openBytes, s.openWidest = s.open[:0], 0, 0
+	segment := sweep.Segment{Count: s.openRows, Pack: uint64(len(s.packs)), Widest: s.openWidest}
+	s.open, s.openRows, s.openWidest = s.open[:0], 0, 0
 	return s.append(segment)
 }
 
@@ -154,11 +154,10 @@ func (s *RowSet) Each(visit func(index int, values []string) error) error {
 			return pack, nil
 		}
 		encoded, err := s.readPack(number)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			loaded = number
+			pack, err = sweep.OpenPack(encoded)
 		}
-		loaded, pack = number, nil
-		err = codec.Unmarshal(encoded, &pack)
 		return pack, err
 	}
 	for position := range s.Count() {

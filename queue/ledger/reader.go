@@ -14,6 +14,8 @@ import (
 	"scaler/queue/sweep"
 )
 
+const maxRowPacks = 512
+
 // ErrRemoved means that a message is gone because its sweep was removed.
 var ErrRemoved = errors.New("the sweep was removed")
 
@@ -30,9 +32,11 @@ func Direct(js jetstream.JetStream) Connection {
 // Reader reads committed messages by sequence. They never change, so it caches the latest ones.
 type Reader struct {
 	connection Connection
-	rows       *lru.Cache[uint64, sweep.Pack]
-	output     *lru.Cache[uint64, map[attemptKey][]Piece]
-	results    *lru.Cache[uint64, map[taskKey][]Attempt]
+	// rows grows only when packs are read again, as they are for rows that run in the order of their needs.
+	everRead *lru.Cache[uint64, bool]
+	rows     *lru.Cache[uint64, sweep.Pack]
+	output   *lru.Cache[uint64, map[attemptKey][]Piece]
+	results  *lru.Cache[uint64, map[taskKey][]Attempt]
 }
 
 type (
@@ -50,6 +54,7 @@ type Attempt struct {
 func NewReader(connection Connection) *Reader {
 	r := &Reader{connection: connection}
 	r.rows, _ = lru.New[uint64, sweep.Pack](8) // only a size below 1 fails
+	r.everRead, _ = lru.New[uint64, bool](16 * maxRowPacks)
 	r.output, _ = lru.New[uint64, map[attemptKey][]Piece](64)
 	r.results, _ = lru.New[uint64, map[taskKey][]Attempt](256)
 	return r
@@ -137,8 +142,14 @@ func (r *Reader) Launch(ctx context.Context, seq uint64) (*sweep.Launch, error) 
 func (r *Reader) Values(ctx context.Context, rows sweep.Rows, position int) ([]string, error) {
 	return rows.Values(position, func(seq uint64) (sweep.Pack, error) {
 		return cached(r.rows, seq, func() (pack sweep.Pack, err error) {
-			err = r.decode(ctx, seq, &pack)
-			return pack, err
+			payloads, err := r.fetch(ctx, dataStream, seq, 1)
+			if err != nil {
+				return pack, err
+			}
+			if again, _ := r.everRead.ContainsOrAdd(seq, true); again {
+				r.rows.Resize(min(r.rows.Len()+1, maxRowPacks))
+			}
+			return sweep.OpenPack(payloads[0])
 		})
 	})
 }

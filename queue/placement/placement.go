@@ -145,7 +145,8 @@ func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals int) {
 				continue
 			}
 			within := &free
-			if holder != nil && o.Priority <= holder.Priority && !b.backfills(p, k, held) {
+			exempt := holder == nil || o.Priority > holder.Priority || k.Home != "" && held.Home == "" // the holder may be waiting for it
+			if !exempt && !b.backfills(p, k, held) {
 				within = &besideHold
 			}
 			if o.kind, o.fit, o.held = k, b.fit(within, o.Demand, k), false; o.fit > 0 {

@@ -224,7 +224,7 @@ func TestAnyHistoryReplaysAndCanBeFinished(t *testing.T) {
 		w.run(func(*leaseState) sweep.Result { return succeeds })
 		if w.check(); w.HasWork() {
 			for id, sw := range w.active {
-				t.Errorf("sweep %d is left, after %+v: %+v", id, sw.after, w.tasks(w.State, id))
+				t.Errorf("sweep %d is left, after %+v, with %v", id, sw.after, sw.tasks.counts)
 			}
 		}
 	})

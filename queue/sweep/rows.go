@@ -33,9 +33,6 @@ type Axis struct {
 	Digits   int      `cbor:"6,keyasint,omitempty"` // least number of digits before the point
 }
 
-// Pack is a stored run of rows.
-type Pack [][]string
-
 // Value returns the axis's nth value. Integer arithmetic keeps 0.3 from becoming 0.30000000000000004.
 func (a Axis) Value(n int) string {
 	if a.Values != nil {
@@ -93,7 +90,7 @@ func (r Rows) Values(position int, load func(uint64) (Pack, error)) ([]string, e
 		if err != nil {
 			return nil, err
 		}
-		return pack[offset], nil
+		return pack.Row(offset)
 	}
 	if s.Grid == nil {
 		return nil, nil

@@ -1,4 +1,5 @@
-package pilot
+// Package link keeps a pilot joined to whichever server owns the state directory, and pulls its orders.
+package link
 
 import (
 	"context"
@@ -19,7 +20,6 @@ import (
 
 	"scaler/internal/codec"
 	"scaler/queue/ledger"
-	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -30,23 +30,28 @@ const (
 	orderBuffer   = 8192
 )
 
-var errNoServer = errors.New("no connection to the server")
+// ErrNoServer means that there is no session at the moment.
+var ErrNoServer = errors.New("no connection to the server")
 
-// link keeps the pilot joined to whichever server owns the state directory, and pulls its orders.
-type link struct {
-	accessFile string
-	node       string
-	size       sweep.Size
-	pretends   bool
-	deadline   time.Time // when tasks must stop; zero for never
-	instance   string
-	obey       func(context.Context, wire.Order, *ledger.Reader) error
-	log        hclog.Logger
-	// joined signals each new session.
-	joined chan struct{}
+// Config says who joins, and where.
+type Config struct {
+	AccessFile string
+	// Offer is the pilot's part of every request to join.
+	Offer wire.JoinRequest
+	// Deadline is when tasks must stop, or zero for never.
+	Deadline time.Time
+	// Obey is called for one order at a time.
+	Obey func(context.Context, wire.Order, *ledger.Reader) error
+	Log  hclog.Logger
+}
+
+// Link is a pilot's line to the server.
+type Link struct {
+	Config
+	// Joined signals each new session.
+	Joined chan struct{}
 
 	mu        sync.Mutex
-	id        string
 	conn      *nats.Conn
 	hasJoined bool
 	downSince time.Time
@@ -55,8 +60,20 @@ type link struct {
 	leases map[int]*nats.Msg
 }
 
-// run opens one session after another, until the context ends or the server refuses the pilot.
-func (l *link) run(ctx context.Context) error {
+// New returns a link, which joins once it runs.
+func New(config Config) *Link {
+	config.Offer.Instance, config.Offer.PID = rand.Text(), os.Getpid()
+	return &Link{Config: config, Joined: make(chan struct{}, 1), downSince: time.Now(), leases: map[int]*nats.Msg{}}
+}
+
+// IsRefusal reports whether an error means that no server will have the pilot any more.
+func IsRefusal(err error) bool {
+	_, refused := errors.AsType[*wire.Refusal](err)
+	return refused || errors.Is(err, wire.ErrOtherProtocol)
+}
+
+// Run opens one session after another, until the context ends or the server refuses the pilot.
+func (l *Link) Run(ctx context.Context) error {
 	for wait := time.Duration(0); ; wait = min(max(2*wait, 100*time.Millisecond), maxRedialWait) {
 		select {
 		case <-ctx.Done():
@@ -64,17 +81,17 @@ func (l *link) run(ctx context.Context) error {
 		case <-time.After(wait/2 + mathrand.N(wait/2+1)): // thousands may be reconnecting
 		}
 		err := l.session(ctx)
-		if isRefusal(err) {
+		if IsRefusal(err) {
 			return err
 		}
 		if l.sessionEnded(err) && ctx.Err() == nil {
-			l.log.Warn("lost the server; tasks carry on", "error", err)
+			l.Log.Warn("lost the server; tasks carry on", "error", err)
 			wait = 0
 		}
 	}
 }
 
-func (l *link) sessionEnded(err error) (hadJoined bool) {
+func (l *Link) sessionEnded(err error) (hadJoined bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if hadJoined = l.conn != nil; hadJoined {
@@ -84,9 +101,9 @@ func (l *link) sessionEnded(err error) (hadJoined bool) {
 	return hadJoined
 }
 
-func (l *link) session(ctx context.Context) error {
+func (l *Link) session(ctx context.Context) error {
 	session := wire.Session(rand.Text())
-	conn, err := wire.Dial(ctx, l.accessFile, session.Name())
+	conn, err := wire.Dial(ctx, l.AccessFile, session.Name())
 	if err != nil {
 		return err
 	}
@@ -101,15 +118,13 @@ func (l *link) session(ctx context.Context) error {
 	return l.pull(ctx, conn, session, reply.AckDeadline)
 }
 
-func (l *link) join(ctx context.Context, conn *nats.Conn, session wire.Session) (wire.JoinReply, error) {
+func (l *Link) join(ctx context.Context, conn *nats.Conn, session wire.Session) (wire.JoinReply, error) {
 	l.mu.Lock()
-	request := wire.JoinRequest{
-		Pilot: l.id, Instance: l.instance, Session: session, Node: l.node, PID: os.Getpid(), Size: l.size, Pretends: l.pretends,
-		Held: slices.Collect(maps.Keys(l.leases)),
-	}
+	request := l.Offer
+	request.Session, request.Held = session, slices.Collect(maps.Keys(l.leases))
 	l.mu.Unlock()
-	if !l.deadline.IsZero() {
-		request.Life = max(time.Until(l.deadline), 1)
+	if !l.Deadline.IsZero() {
+		request.Life = max(time.Until(l.Deadline), 1)
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -120,16 +135,19 @@ func (l *link) join(ctx context.Context, conn *nats.Conn, session wire.Session) 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.hasJoined {
-		l.log.Info("joined the server again")
+		l.Log.Info("joined the server again")
 	}
-	l.id, l.conn, l.hasJoined = reply.Pilot, conn, true
-	nudge(l.joined)
+	l.Offer.Pilot, l.conn, l.hasJoined = reply.Pilot, conn, true
+	select {
+	case l.Joined <- struct{}{}:
+	default:
+	}
 	return reply, nil
 }
 
 // pull obeys orders until the session fails. It makes its own pull requests: the library's need
 // heartbeats, which cost a server with thousands of pilots a quarter of a core.
-func (l *link) pull(ctx context.Context, conn *nats.Conn, session wire.Session, ackDeadline time.Duration) error {
+func (l *Link) pull(ctx context.Context, conn *nats.Conn, session wire.Session, ackDeadline time.Duration) error {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return err
@@ -161,7 +179,7 @@ func (l *link) pull(ctx context.Context, conn *nats.Conn, session wire.Session, 
 	return err
 }
 
-func (l *link) receive(ctx context.Context, message *nats.Msg, reader *ledger.Reader) error {
+func (l *Link) receive(ctx context.Context, message *nats.Msg, reader *ledger.Reader) error {
 	switch status := message.Header.Get("Status"); status {
 	case "":
 	case "408": // a pull expired, and a later one has taken over
@@ -178,7 +196,7 @@ func (l *link) receive(ctx context.Context, message *nats.Msg, reader *ledger.Re
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := l.obey(ctx, order, reader)
+	err := l.Obey(ctx, order, reader)
 	if err != nil && order.Lease != nil { // the next session must be sent it in full
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -188,7 +206,7 @@ func (l *link) receive(ctx context.Context, message *nats.Msg, reader *ledger.Re
 }
 
 // hold keeps a message unacknowledged if it stands for a lease with unreported tasks.
-func (l *link) hold(order wire.Order, message *nats.Msg) bool {
+func (l *Link) hold(order wire.Order, message *nats.Msg) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	id := order.Renew
@@ -202,7 +220,7 @@ func (l *link) hold(order wire.Order, message *nats.Msg) bool {
 	return true
 }
 
-func (l *link) markInProgress() {
+func (l *Link) markInProgress() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, message := range l.leases {
@@ -210,7 +228,8 @@ func (l *link) markInProgress() {
 	}
 }
 
-func (l *link) acknowledge(leases []int) {
+// Acknowledge closes leases whose every task has been reported.
+func (l *Link) Acknowledge(leases []int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, id := range leases {
@@ -219,13 +238,13 @@ func (l *link) acknowledge(leases []int) {
 	}
 }
 
-// report returns once the server has the report on disk. If it cannot tell, it ends the session.
-func (l *link) report(ctx context.Context, report *wire.Report) error {
+// Report returns once the server has the report on disk. If it cannot tell, it ends the session.
+func (l *Link) Report(ctx context.Context, report *wire.Report) error {
 	l.mu.Lock()
 	conn := l.conn
 	l.mu.Unlock()
 	if conn == nil {
-		return errNoServer
+		return ErrNoServer
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -236,16 +255,17 @@ func (l *link) report(ctx context.Context, report *wire.Report) error {
 	return err
 }
 
-// condition is how the link stands.
-type condition struct {
-	id                   string
-	connected, hasJoined bool
-	downSince            time.Time
-	lastError            error
+// Condition is how a link stands.
+type Condition struct {
+	ID                   string
+	Connected, HasJoined bool
+	DownSince            time.Time
+	LastError            error
 }
 
-func (l *link) condition() condition {
+// Condition returns how the link stands.
+func (l *Link) Condition() Condition {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return condition{l.id, l.conn != nil, l.hasJoined, l.downSince, l.lastError}
+	return Condition{l.Offer.Pilot, l.conn != nil, l.hasJoined, l.downSince, l.lastError}
 }
