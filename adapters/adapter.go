@@ -13,39 +13,53 @@ import (
 type Adapter interface {
 	// Discover lists the types of node in each partition. There is at least one.
 	Discover(ctx context.Context) ([]NodeType, error)
+	// Prepare returns the command that Submit would run.
+	Prepare(ctx context.Context, request Request) (Call, error)
 	// Submit returns the new job's id. After an error other than ErrRejected or ErrLimit the job
 	// may exist all the same, and List will find it by name.
 	Submit(ctx context.Context, request Request) (id string, err error)
-	// List returns the status of each job, by name, in one call to the scheduler. Jobs that it has
-	// forgotten are left out. An error says nothing about any job.
+	// List returns the status of each job, by name, in one call to the scheduler if all have an id.
+	// Jobs that it has forgotten are left out. An error says nothing about any job.
 	List(ctx context.Context, jobs []Job) (map[string]Status, error)
 	// Cancel ends jobs that have an id. Cancelling one twice, or one that has ended, is harmless.
 	Cancel(ctx context.Context, jobs []Job) error
-	// Grant is called inside a job, and says what the job was given.
-	Grant(ctx context.Context) Grant
 	// PollInterval is how often List may be called when there is no reason to hurry.
 	PollInterval() time.Duration
 }
+
+// Insider is what a batch scheduler's adapter knows and can do from inside a job.
+type Insider interface {
+	// Grant reads the environment alone. Outside a job it is empty.
+	Grant() Grant
+	// Allocation may ask the scheduler.
+	Allocation(ctx context.Context) (Allocation, error)
+	// Launch returns a command that runs a shell script on one of the job's nodes, and lasts as long.
+	Launch(node Node, script string) []string
+}
+
+// SharedPoll is the PollInterval of a scheduler that a whole site depends on.
+const SharedPoll = 30 * time.Second
 
 // What a failed call means, as far as the adapter can tell.
 var (
 	// ErrRejected means that the request is wrong, and that repeating it cannot help.
 	ErrRejected = errors.New("the scheduler rejected the job")
-	// ErrLimit means that the user has as many jobs as the site allows.
+	// ErrLimit means that the user has as many jobs as the site allows, or that the queue is closed.
 	ErrLimit = errors.New("the scheduler takes no more jobs for now")
 	// ErrNoCluster means that the scheduler's commands are installed, but no cluster is set up.
 	ErrNoCluster = errors.New("no cluster is configured")
 )
 
-// Request is a job to submit: one process on one node.
+// Request is a job to submit: one process, on the first of its nodes.
 type Request struct {
 	Name               string // unique
 	Argv               []string
 	Log                string // the file that takes its stdout and stderr
 	Partition, Account string
-	CPUs, GPUs         int
-	// Memory is zero for the site's default, or else for all of a WholeNode.
-	Memory    int64
+	// CPUs, GPUs and Memory are those of each of its Nodes. Zero Memory is the site's default.
+	Nodes, CPUs, GPUs int
+	Memory            int64
+	// WholeNode says that Memory stands for all that a node has.
 	WholeNode bool
 	Walltime  time.Duration
 	// Setup is lines of shell to run first, and Args are the user's own for the submit command.
@@ -64,6 +78,7 @@ type State uint8
 const (
 	Unknown State = iota // the scheduler used a word that we do not know
 	Pending
+	Stuck // pending, for a reason that will not pass
 	Running
 	Ending    // its processes are being killed
 	Ended     // for any reason but the next
@@ -81,9 +96,25 @@ type Status struct {
 	Detail string
 }
 
-// Grant is what a job was given. Zero fields are not known.
+// Grant is what a job was given on this node. Zero fields are not known.
 type Grant struct {
+	JobID  string
 	CPUs   int
 	Memory int64
 	End    time.Time
+}
+
+// Allocation is all that a job was given.
+type Allocation struct {
+	Nodes []Node
+	End   time.Time // zero if it is not known
+}
+
+// Node is one node of an allocation.
+type Node struct {
+	Host string
+	// Index is its first place in the scheduler's own list.
+	Index  int
+	CPUs   int
+	Memory int64
 }

@@ -1,6 +1,7 @@
 package adapters
 
 import (
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -18,9 +19,27 @@ type NodeType struct {
 	Memory    int64         `json:"memory,omitempty"`
 	GPUs      int           `json:"gpus,omitempty"`
 	GPUModel  string        `json:"gpu_model,omitempty"`
+	// Capped says that the partition lets a job have only this much of a larger node.
+	Capped bool `json:"capped,omitempty"`
+	// Until is when the nodes are taken away, if they are.
+	Until time.Time `json:"until,omitzero"`
 	// SubmitArgs ask for this type, where its size alone would not.
 	SubmitArgs []string `json:"submit_args,omitempty"`
 }
+
+// Within returns as much of the node as a job may have. A limit of zero is none.
+func (n NodeType) Within(cpus int, memory int64) NodeType {
+	if cpus > 0 && cpus < n.CPUs {
+		n.CPUs, n.Memory, n.Capped = cpus, n.Memory*int64(cpus)/int64(n.CPUs)&^(1<<20-1), true
+	}
+	if memory > 0 && memory < n.Memory {
+		n.Memory, n.Capped = memory, true
+	}
+	return n
+}
+
+// Usable is what a job can count on of a machine's physical memory, where the scheduler goes by what is free.
+func Usable(physical int64) int64 { return (physical - physical/10) &^ (1<<20 - 1) }
 
 // AddNodes adds nodes to a list of types. Nodes that were bought alike report a little more or
 // less memory, and count as one type with the least.
@@ -43,4 +62,15 @@ func AddNodes(types []NodeType, nodes NodeType) []NodeType {
 func Number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return max(0, n)
+}
+
+// Variable reads a count from the environment.
+func Variable(name string) int { return Number(os.Getenv(name)) }
+
+// IDs lists the jobs' ids.
+func IDs(jobs []Job) (ids []string) {
+	for _, job := range jobs {
+		ids = append(ids, job.ID)
+	}
+	return ids
 }

@@ -2,6 +2,7 @@ package adapters
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"scaler/internal/shell"
@@ -24,6 +25,26 @@ func Command(request Request) []string {
 	return []string{"bash", "-lc", script.String() + "exec " + shell.Join(request.Argv)}
 }
 
-// Script returns the job script of a request. It execs, so that the scheduler's signals reach the
-// process itself: a shell in between would die at once and take it along, with no grace.
-func Script(request Request) string { return "#!/bin/sh\nexec " + shell.Join(Command(request)) + "\n" }
+// Script returns the job script of a request. It writes its own log, as most schedulers deliver theirs
+// only at the end. It execs, so that the scheduler's signals reach the process itself: a shell in
+// between would die at once and take it along, with no grace.
+func Script(request Request) string {
+	return "#!/bin/sh\nexec >>" + shell.Quote(request.Log) + " 2>&1\nexec " + shell.Join(Command(request)) + "\n"
+}
+
+// ScriptFile is where a script waits for a command that cannot take it on stdin: beside its log.
+func ScriptFile(log string) string { return log + ".sh" }
+
+// WriteScript writes a request's ScriptFile.
+func WriteScript(request Request) error {
+	if err := os.WriteFile(ScriptFile(request.Log), []byte(Script(request)), 0o700); err != nil {
+		return fmt.Errorf("%w: %w", ErrRejected, err)
+	}
+	return nil
+}
+
+// IsHere reports whether a node is this host.
+func (n Node) IsHere() bool {
+	host, _ := os.Hostname() // without one, no node is
+	return ShortHost(host) == ShortHost(n.Host)
+}

@@ -35,6 +35,13 @@ type Queue interface {
 	Changed() <-chan struct{}
 }
 
+// Jobs says what pilots' jobs run.
+type Jobs interface {
+	// Request returns the job for the pilots. With several, it runs each one's part from a script file.
+	Request(pool Pool, name string, pilots []string) (job adapters.Request, parts []adapters.Request)
+	Log(pilot string) string
+}
+
 // Options connect an autoscaler to its surroundings.
 type Options struct {
 	Queue  Queue
@@ -43,8 +50,7 @@ type Options struct {
 	Adapters map[string]adapters.Adapter
 	// JobPrefix sets our jobs apart from those of any other state directory.
 	JobPrefix string
-	PilotArgv func(pilot string, pool Pool) []string
-	PilotLog  func(pilot string) string
+	Jobs      Jobs
 	Log       hclog.Logger
 }
 
@@ -52,11 +58,12 @@ type Options struct {
 // report back as events, so one that hangs holds up nothing else.
 type Autoscaler struct {
 	Options
-	pools    []*pool
-	events   chan func()
-	stopped  chan struct{}
-	commands sync.WaitGroup
-	pilots   []state.PilotView // as of the last plan
+	pools      []*pool
+	schedulers map[string]*scheduler
+	events     chan func()
+	stopped    chan struct{}
+	commands   sync.WaitGroup
+	pilots     []state.PilotView // as of the last plan
 
 	closing    bool
 	stopBy     time.Time // zero while pilots may finish their tasks
@@ -66,11 +73,12 @@ type Autoscaler struct {
 
 // New returns an autoscaler, which acts once it runs.
 func New(options Options) *Autoscaler {
-	a := &Autoscaler{Options: options, events: make(chan func()), stopped: make(chan struct{})}
+	a := &Autoscaler{Options: options, events: make(chan func()), stopped: make(chan struct{}), schedulers: map[string]*scheduler{}}
+	for name := range options.Adapters {
+		a.schedulers[name] = newScheduler(a, name)
+	}
 	for _, spec := range options.Policy.Pools {
-		a.pools = append(a.pools, &pool{
-			Pool: spec, scaler: a, adapter: options.Adapters[spec.Scheduler], log: options.Log.With("pool", spec.Name), jobs: map[string]*job{},
-		})
+		a.pools = append(a.pools, &pool{Pool: spec, scheduler: a.schedulers[spec.Scheduler], log: options.Log.With("pool", spec.Name)})
 	}
 	return a
 }
@@ -88,8 +96,14 @@ func (a *Autoscaler) Run(ctx context.Context) error {
 		// Planning gets a twentieth of the time at most, however fast results arrive.
 		quiet := time.After(min(20*time.Since(started), tick))
 		wake := tick
-		for _, pool := range a.pools {
-			wake = min(wake, pool.tend(ctx))
+		for _, pilot := range a.pilots {
+			if !byHand(&pilot) {
+				pool := a.pool(pilot.Pool)
+				pool.scheduler.observe(pool, pilot)
+			}
+		}
+		for _, scheduler := range a.schedulers {
+			wake = min(wake, scheduler.tend(ctx))
 		}
 		if done, err := a.checkShutdown(); done || a.queueError != nil {
 			return cmp.Or(a.queueError, err)
@@ -146,7 +160,8 @@ func (a *Autoscaler) plan() {
 	for _, action := range decision.Actions {
 		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", cmp.Or(action.Pilot, strconv.Itoa(action.Count)), "reason", action.Reason)
 		if action.Misfit {
-			a.pool(action.Pool).misfit(action)
+			i := slices.IndexFunc(snapshot.Pilots, func(pilot state.PilotView) bool { return pilot.ID == action.Pilot })
+			a.pool(action.Pool).misfit(snapshot.Pilots[i].Pilot, action.Reason)
 		}
 	}
 }
@@ -159,8 +174,8 @@ func (a *Autoscaler) apply(s *state.State, action Action) {
 	switch action.Verb {
 	case Request:
 		pool := a.pool(action.Pool)
-		for range action.Count {
-			pool.enqueue(s.RequestPilot(pool.Name, pool.Size, a.JobPrefix), action.Exclude)
+		for range action.Count / pool.NodesPerJob {
+			pool.scheduler.enqueue(pool, s.RequestJob(pool.Name, pool.Size, pool.NodesPerJob, a.JobPrefix), action.Exclude)
 		}
 	case Withdraw:
 		s.End(action.Pilot, sweep.Interrupted, action.Reason)
@@ -261,9 +276,9 @@ func (a *Autoscaler) unconfirmed() error {
 	for _, pilot := range a.pilots {
 		jobs = append(jobs, cmp.Or(pilot.JobID, pilot.JobName))
 	}
-	for _, pool := range a.pools {
-		troubles = append(troubles, pool.trouble())
+	for _, scheduler := range a.schedulers {
+		troubles = append(troubles, scheduler.pollTrouble)
 	}
 	return fmt.Errorf("the scheduler did not confirm the end of these jobs, so run `scaler down` again later: %s\n%s",
-		strings.Join(jobs, " "), strings.Join(troubles, "\n"))
+		strings.Join(slices.Compact(jobs), " "), strings.Join(troubles, "\n"))
 }

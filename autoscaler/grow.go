@@ -13,6 +13,9 @@ import (
 	"scaler/queue/placement"
 )
 
+// lastCall is how long before its nodes are taken away a pool stops starting pilots.
+const lastCall = 5 * time.Second
+
 // poolPlan is a pool's part of a plan.
 type poolPlan struct {
 	*Pool
@@ -26,7 +29,8 @@ type poolPlan struct {
 	exclude             map[string]bool
 }
 
-func (p *poolPlan) room() int { return p.MaxNodes - p.kept - p.imagined }
+// hasRoom reports whether the pool's own limit allows another job.
+func (p *poolPlan) hasRoom() bool { return p.kept+p.imagined+p.NodesPerJob <= p.MaxNodes }
 
 // surveyPools lists the pools, the smallest node first.
 func (p *planner) surveyPools() {
@@ -70,7 +74,7 @@ func (p *planner) smallest(set placement.PoolSet) *poolPlan {
 func (p *planner) neediest() (best *placement.Demand, kind *placement.Kind, pool *poolPlan) {
 	var open placement.PoolSet
 	for _, pool := range p.pools {
-		if !pool.paused && pool.room() > 0 {
+		if !pool.paused && pool.hasRoom() {
 			open |= pool.bit
 		}
 	}
@@ -92,15 +96,15 @@ func (p *planner) neediest() (best *placement.Demand, kind *placement.Kind, pool
 	return best, kind, p.smallest(kind.Pools & open &^ best.Closed)
 }
 
-// imagine returns the pools of the new pilots that the remaining tasks would fill, the most needed first.
+// imagine returns the pools of the new jobs that the remaining tasks would fill, the most needed first.
 func (p *planner) imagine() (wishes []*poolPlan) {
 	room := p.Policy.MaxNodes
 	for _, pool := range p.pools {
 		room -= pool.kept
 	}
-	for len(wishes) < room {
+	for room > 0 {
 		d, k, pool := p.neediest()
-		if d == nil {
+		if d == nil || pool.NodesPerJob > room { // smaller jobs must not take the room that is being made for it
 			break
 		}
 		pilot := placement.Pilot{Pool: pool.bit, Size: pool.Size, Life: pool.Walltime, Hold: placement.Hold{Sweep: d.Sweep, Kind: k.ID}}
@@ -113,7 +117,10 @@ func (p *planner) imagine() (wishes []*poolPlan) {
 		if k.Avoid != "" {
 			pool.exclude[k.Avoid] = true
 		}
-		pool.imagined++
+		for range pool.NodesPerJob - 1 {
+			p.Backlog.Fill(&placement.Pilot{Pool: pool.bit, Size: pool.Size, Life: pool.Walltime})
+		}
+		pool.imagined, room = pool.imagined+pool.NodesPerJob, room-pool.NodesPerJob
 		wishes = append(wishes, pool)
 	}
 	for d, k := range p.Backlog.Waiting {
@@ -127,9 +134,10 @@ func (p *planner) imagine() (wishes []*poolPlan) {
 // request asks for as many of the wishes as the jobs that still exist, and each pool's condition, allow.
 func (p *planner) request(wishes []*poolPlan) {
 	room := p.Policy.MaxNodes - countJobs(p.Pilots)
-	for _, pool := range wishes[:max(0, min(room, len(wishes)))] {
-		if limit, _ := p.obstacle(pool); pool.requested < min(limit, pool.MaxNodes-pool.jobs) {
-			pool.requested++
+	for _, pool := range wishes {
+		room -= pool.NodesPerJob // kept for it, even if it must wait
+		if limit, _ := p.obstacle(pool); room >= 0 && pool.requested+pool.NodesPerJob <= min(limit, pool.MaxNodes-pool.jobs) {
+			pool.requested += pool.NodesPerJob
 		}
 	}
 	for _, pool := range p.pools {
@@ -158,7 +166,7 @@ func (p *planner) explain(pool *poolPlan) string {
 		return wants + "; " + obstacle
 	case pool.requested < pool.imagined:
 		return wants + "; waiting for earlier jobs to end"
-	case pool.room() <= 0:
+	case !pool.hasRoom():
 		return fmt.Sprintf("%s; the limit is %d", wants, pool.MaxNodes)
 	}
 	return fmt.Sprintf("%s; the limit for all pools is %d", wants, p.Policy.MaxNodes)
@@ -169,6 +177,8 @@ func (p *planner) obstacle(pool *poolPlan) (limit int, reason string) {
 	switch caution := p.Cautions[pool.Name]; {
 	case p.Closing:
 		return 0, "the server is shutting down"
+	case !pool.Until.IsZero() && pool.Until.Sub(p.now) < lastCall:
+		return 0, "the job that it runs in is about to end"
 	case pool.paused:
 		return 0, "the pool is paused"
 	case p.now.Before(caution.NotBefore):
@@ -176,7 +186,7 @@ func (p *planner) obstacle(pool *poolPlan) (limit int, reason string) {
 	case pool.unconfirmed > 0:
 		return 0, "waiting for the scheduler to confirm a submission"
 	case caution.OneAtATime:
-		return max(0, 1-pool.pending), "trying one first, since the last failed to start"
+		return max(0, pool.NodesPerJob-pool.pending), "trying one first, since the last failed to start"
 	}
 	return pool.MaxNodes, ""
 }

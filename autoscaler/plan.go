@@ -138,17 +138,34 @@ func (p *planner) enforceLimits() {
 
 func unneeded(pilot *state.PilotView) bool { return len(pilot.Place.Lanes)+pilot.Place.Followers == 0 }
 
+// jobsInUse names the jobs with a pilot that matches. Their other pilots stay, as their nodes are held anyway.
+func (p *planner) jobsInUse(inUse func(*state.PilotView) bool) map[string]bool {
+	jobs := map[string]bool{}
+	for _, pilot := range p.kept {
+		if !byHand(pilot) && inUse(pilot) {
+			jobs[pilot.JobName] = true
+		}
+	}
+	return jobs
+}
+
+func needed(pilot *state.PilotView) bool { return !unneeded(pilot) }
+
 func (p *planner) dropUnneeded() {
+	busy := p.jobsInUse(needed)
+	fresh := p.jobsInUse(func(pilot *state.PilotView) bool {
+		return pilot.Phase == ledger.Running && pilot.Idle < p.Policy.IdleTimeout
+	})
 	p.dismiss(func(pilot *state.PilotView) string {
 		switch {
-		case !unneeded(pilot):
+		case needed(pilot) || busy[pilot.JobName]:
 		case pilot.Phase == ledger.Pending:
-			if p.now.Sub(pilot.Requested) >= minPending {
+			if p.now.Sub(pilot.Requested) >= minPending && !fresh[pilot.JobName] {
 				return "no task is left for it"
 			}
 		case p.misfit(pilot):
 			return fmt.Sprintf("it got %s on %s, which fits no queued task", pilot.Size, pilot.Node)
-		case pilot.Idle >= p.Policy.IdleTimeout:
+		case pilot.Idle >= p.Policy.IdleTimeout && !fresh[pilot.JobName]:
 			return "it has been idle for " + units.FormatDuration(p.Policy.IdleTimeout)
 		}
 		return ""
@@ -183,12 +200,13 @@ func (p *planner) makeRoom() {
 		if pool.paused {
 			wanted &^= pool.bit
 		}
-		anyHasRoom = anyHasRoom || wanted&pool.bit != 0 && pool.room() > 0
+		anyHasRoom = anyHasRoom || wanted&pool.bit != 0 && pool.hasRoom()
 	}
+	busy := p.jobsInUse(needed)
 	p.dismiss(func(pilot *state.PilotView) string {
 		suspect := func(d placement.Demand) bool { return d.Suspects[pilot.Place.Site] } // it may be back in use in a moment
 		inTheWay := pilot.JobName != "" && (anyHasRoom || wanted&pilot.Place.Pool != 0)
-		if inTheWay && pilot.Phase == ledger.Running && unneeded(pilot) && !slices.ContainsFunc(p.Backlog.Demands, suspect) {
+		if inTheWay && pilot.Phase == ledger.Running && !busy[pilot.JobName] && !slices.ContainsFunc(p.Backlog.Demands, suspect) {
 			return "no queued task can use it, and others wait for its place"
 		}
 		return ""
@@ -198,7 +216,7 @@ func (p *planner) makeRoom() {
 	}
 	if victim, claimant := p.victim(); victim != nil {
 		p.dismiss(func(pilot *state.PilotView) string {
-			if pilot != victim {
+			if pilot.JobName != victim.JobName {
 				return ""
 			}
 			return fmt.Sprintf("sweep %d needs its place for a pilot of another pool", claimant.Sweep)
@@ -230,7 +248,7 @@ func (p *planner) victim() (*state.PilotView, *placement.Demand) {
 		}
 		// Work that has nothing queued frees its pilots by itself.
 		rival := p.Backlog.Strongest(&pilot.Place)
-		spare := slices.ContainsFunc(p.kept, func(other *state.PilotView) bool { return other != pilot && other.Pool == pilot.Pool })
+		spare := slices.ContainsFunc(p.kept, func(other *state.PilotView) bool { return other.JobName != pilot.JobName && other.Pool == pilot.Pool })
 		if rival != nil && (rival.Priority < d.Priority || rival.Priority == d.Priority && starves && spare) {
 			return pilot, d
 		}

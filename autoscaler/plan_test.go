@@ -28,9 +28,9 @@ type bench struct {
 
 func newBench(t rapid.TB, maxNodes int) *bench {
 	b := &bench{TB: t, State: state.New(ledger.Position{}), now: time.Unix(1e9, 0), policy: Policy{MaxNodes: maxNodes, IdleTimeout: 30 * time.Second, Pools: []Pool{
-		{Name: "gpu", Size: sweep.Size{CPUs: 32, Mem: 128, GPUs: 2000}, MaxNodes: 1},
-		{Name: "big", Size: sweep.Size{CPUs: 32, Mem: 72}, MaxNodes: 2},
-		{Name: "small", Size: sweep.Size{CPUs: 24, Mem: 24}, MaxNodes: 4},
+		{Name: "gpu", Size: sweep.Size{CPUs: 32, Mem: 128, GPUs: 2000}, MaxNodes: 1, NodesPerJob: 1},
+		{Name: "big", Size: sweep.Size{CPUs: 32, Mem: 72}, MaxNodes: 2, NodesPerJob: 1},
+		{Name: "small", Size: sweep.Size{CPUs: 24, Mem: 24}, MaxNodes: 4, NodesPerJob: 1},
 	}}}
 	b.SetTime(b.now)
 	b.SetCluster(b.policy.Cluster())
@@ -57,8 +57,10 @@ func (b *bench) plan(after time.Duration) Decision {
 	}
 	for _, action := range decision.Actions {
 		for _, pool := range b.policy.Pools {
-			for i := 0; i < action.Count && pool.Name == action.Pool; i++ {
-				b.SetJobID(b.RequestPilot(pool.Name, pool.Size, "job-").ID, "1")
+			for i := 0; i < action.Count && pool.Name == action.Pool; i += pool.NodesPerJob {
+				for _, pilot := range b.RequestJob(pool.Name, pool.Size, pool.NodesPerJob, "job-") {
+					b.SetJobID(pilot.ID, "1")
+				}
 			}
 		}
 		b.End(action.Pilot, sweep.Interrupted, action.Reason)
@@ -86,6 +88,7 @@ func (b *bench) held() map[string]int {
 func TestPlansKeepTheLimitsSettleAndReachZero(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		b := newBench(t, seeded.Int(t, 1, 8))
+		b.policy.Pools[2].NodesPerJob = seeded.Int(t, 1, min(3, b.policy.MaxNodes))
 		usesGPUs := false
 		for range seeded.Int(t, 1, 5) {
 			size := sweep.Size{CPUs: seeded.Pick(t, 1, 8, 24, 32), Mem: seeded.Pick[int64](t, 0, 10, 50), GPUs: seeded.Pick(t, 0, 0, 0, 500)}

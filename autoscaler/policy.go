@@ -3,7 +3,6 @@ package autoscaler
 import (
 	"time"
 
-	"scaler/adapters"
 	"scaler/queue/state"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -21,25 +20,20 @@ type Pool struct {
 	Setup, SubmitArgs []string
 	Labels            map[string]string
 
-	Walltime time.Duration // zero: unlimited
-	MaxNodes int
+	NodesPerJob int
+	// Until, unless zero, is when its nodes are taken away.
+	Until time.Time
+	// Oversized says why no node that the scheduler has reported could run its jobs.
+	Oversized string
+
+	Walltime       time.Duration // zero: unlimited
+	PendingTimeout time.Duration
+	MaxNodes       int
 }
 
 // Status returns the pool as the queue and its clients see it.
 func (p Pool) Status() wire.Pool {
 	return wire.Pool{Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, Size: p.Size, Labels: p.Labels, MaxNodes: p.MaxNodes, Walltime: p.Walltime}
-}
-
-// Request returns what every job of the pool asks for.
-func (p Pool) Request() adapters.Request {
-	request := adapters.Request{
-		Partition: p.Partition, Account: p.Account, CPUs: p.Size.CPUs, GPUs: p.Size.GPUs / sweep.WholeGPU, WholeNode: p.WholeNode,
-		Walltime: p.Walltime, Setup: p.Setup, Args: p.SubmitArgs,
-	}
-	if !p.WholeNode {
-		request.Memory = p.Size.Mem
-	}
-	return request
 }
 
 // Policy is what the user allows.

@@ -3,11 +3,12 @@ package autoscaler
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"scaler/adapters"
-	"scaler/queue/ledger"
+	"scaler/internal/units"
 	"scaler/queue/state"
 	"scaler/queue/sweep"
 )
@@ -15,181 +16,213 @@ import (
 const (
 	// After a reason to hurry, the gap between polls starts at this part of the usual one, and doubles.
 	hurryDivisor = 32
+	// pollBurst is how many polls may be made ahead of the usual rate, however many reasons there are.
+	pollBurst = 24
 	// ghostWait is how long after a failed submission its job may still appear.
 	ghostWait = 10 * time.Second
-	// cancelWait is how long a job may outlast its pilot's farewell, or a cancellation, before another.
+	// cancelWait is how long a job may outlast its pilots' farewell, or a cancellation, before another.
 	cancelWait = 5 * time.Second
+	// joinWait is how long a job may run before its pilot has joined.
+	joinWait = 15 * time.Minute
 )
 
-// poller times a pool's calls to the scheduler.
+// poller times the calls to a scheduler.
 type poller struct {
 	polling, cancelling bool
 	nextPoll            time.Time
 	gap                 time.Duration
+	polls               *rate.Limiter
 	pollTrouble         string
 }
 
 // hurry brings the next poll forward, since a job is likely to change.
-func (p *pool) hurry() {
-	p.gap = p.adapter.PollInterval() / hurryDivisor
-	if soon := time.Now().Add(p.gap); p.nextPoll.IsZero() || soon.Before(p.nextPoll) {
-		p.nextPoll = soon
+func (s *scheduler) hurry() {
+	s.gap = s.adapter.PollInterval() / hurryDivisor
+	if soon := time.Now().Add(s.gap); s.nextPoll.IsZero() || soon.Before(s.nextPoll) {
+		s.nextPoll = soon
 	}
 }
 
-func (p *pool) pollIfDue(ctx context.Context) (wait time.Duration) {
+func (s *scheduler) pollIfDue(ctx context.Context) (wait time.Duration) {
 	var jobs []*job
 	var refs []adapters.Job
-	for _, j := range p.jobs {
+	for _, j := range s.jobs {
 		if !j.unsent {
-			jobs, refs = append(jobs, j), append(refs, j.ref())
+			jobs, refs = append(jobs, j), append(refs, j.Job)
 		}
 	}
 	if len(jobs) == 0 {
-		p.nextPoll, p.pollTrouble = time.Time{}, ""
+		s.nextPoll, s.pollTrouble = time.Time{}, ""
 	}
-	if p.polling || len(jobs) == 0 {
-		return tick
-	}
-	if wait := time.Until(p.nextPoll); wait > 0 {
+	if wait := time.Until(s.nextPoll); wait > 0 {
 		return wait
 	}
+	if s.polling || len(jobs) == 0 || !s.polls.Allow() && !s.scaler.closing {
+		return tick
+	}
 	began := time.Now()
-	p.polling, p.nextPoll = true, time.Time{}
-	p.scaler.background(func() func() {
-		statuses, err := p.adapter.List(ctx, refs)
+	s.polling, s.nextPoll = true, time.Time{}
+	s.scaler.background(func() func() {
+		statuses, err := s.adapter.List(ctx, refs)
 		return func() {
-			p.polling, p.pollTrouble = false, ""
+			s.polling, s.pollTrouble = false, ""
 			if err != nil { // which proves nothing about any job
-				p.log.Warn("cannot list jobs", "error", err)
-				p.pollTrouble = err.Error()
+				s.log.Warn("cannot list jobs", "error", err)
+				s.pollTrouble = err.Error()
 			} else {
-				p.reconcile(jobs, statuses, began)
+				s.reconcile(jobs, statuses, began)
 			}
-			p.scheduleNext()
+			s.scheduleNext()
 		}
 	})
 	return tick
 }
 
-func (p *pool) scheduleNext() {
-	usual := p.adapter.PollInterval()
+func (s *scheduler) scheduleNext() {
+	usual := s.adapter.PollInterval()
 	settled := true
-	for _, j := range p.jobs {
-		settled = settled && j.pilot.Connected && j.pilot.Phase.Joined()
+	for _, j := range s.jobs {
+		settled = settled && j.any(isHeard)
 	}
 	switch {
-	case !p.nextPoll.IsZero(): // hurried while this poll ran
+	case !s.nextPoll.IsZero(): // hurried while this poll ran
 		return
 	case settled:
-		p.gap = usual
-	case p.scaler.closing:
-		p.gap = min(2*p.gap, usual/(hurryDivisor/4))
+		s.gap = usual
+	case s.scaler.closing:
+		s.gap = min(2*s.gap, usual/(hurryDivisor/4))
 	default:
-		p.gap = min(2*p.gap, usual)
+		s.gap = min(2*s.gap, usual)
 	}
-	p.nextPoll = time.Now().Add(p.gap)
+	s.nextPoll = time.Now().Add(s.gap)
 }
 
-func (p *pool) reconcile(jobs []*job, statuses map[string]adapters.Status, began time.Time) {
-	p.scaler.do(func(s *state.State) { // a quick pilot may have come and gone since the last plan
+func (s *scheduler) reconcile(jobs []*job, statuses map[string]adapters.Status, began time.Time) {
+	s.scaler.do(func(st *state.State) { // a quick pilot may have come and gone since the last plan
 		for _, j := range jobs {
-			p.observe(state.PilotView{Pilot: s.Pilot(j.pilot.ID), Connected: j.pilot.Connected, Used: j.pilot.Used})
+			for _, pilot := range j.pilots {
+				pilot.Pilot = st.Pilot(pilot.ID)
+				if j.observe(pilot) {
+					s.hurry()
+				}
+			}
 		}
 	})
 	for _, j := range jobs {
-		status, listed := statuses[j.pilot.JobName]
-		if listed && j.pilot.JobID == "" {
-			p.confirm(j, status.ID)
+		status, listed := statuses[j.Name]
+		if listed && j.ID == "" {
+			s.confirm(j, status.ID)
+		}
+		if j.sightings++; status.State != j.status.State {
+			j.since, j.sightings = began, 1
 		}
 		j.status = status
 		switch {
 		case !listed:
-			p.missing(j)
+			s.missing(j)
 		case status.State.Over():
-			p.ended(j, status.Detail)
-			p.retire(j)
+			s.ended(j, status.Detail)
+			s.forget(j)
 		default:
 			j.listed, j.misses = began, 0
+			s.checkProgress(j)
 		}
 	}
+}
+
+// checkProgress gives up on pilots that will never join. Schedulers show a reason for a moment by mistake, so it must repeat.
+func (s *scheduler) checkProgress(j *job) {
+	if !j.any(isPending) {
+		return
+	}
+	waiting, pool := j.status.State == adapters.Pending, j.pool
+	switch {
+	case j.status.State == adapters.Stuck && j.sightings >= 2:
+		pool.pause(fmt.Sprintf("job %s can never start, and was withdrawn: %s", j.ID, j.status.Detail))
+	case waiting && pool.Oversized != "" && j.sightings >= 3:
+		pool.pause(fmt.Sprintf("job %s (%s) was withdrawn, as %s", j.ID, j.status.Detail, pool.Oversized))
+	case waiting && time.Since(j.requested()) > pool.PendingTimeout:
+		trouble := fmt.Sprintf("job %s was withdrawn after waiting for %s (pending_timeout): %s", j.ID, units.FormatDuration(pool.PendingTimeout), j.status.Detail)
+		s.withdraw(j, trouble)
+	case j.status.State == adapters.Running && time.Since(j.since) > joinWait:
+		j.crashed = true
+		s.withdraw(j, fmt.Sprintf("job %s ran for %s, and its pilot never joined:\n%s", j.ID, joinWait, logTail(s.scaler.Jobs.Log(j.pilots[0].ID))))
+	}
+}
+
+func (s *scheduler) withdraw(j *job, trouble string) {
+	for _, pilot := range j.pilots {
+		if isPending(pilot) {
+			s.scaler.endPilot(pilot.ID, sweep.Interrupted, trouble)
+		}
+	}
+	j.pool.failedToStart(j, trouble)
 }
 
 // missing handles a job that a good poll did not show. Schedulers forget ended jobs, but they also
 // leave live ones out by mistake, so one miss decides nothing and a connected pilot overrules any.
-func (p *pool) missing(j *job) {
+func (s *scheduler) missing(j *job) {
 	j.misses++
-	switch {
-	case j.pilot.Phase.Joined() && j.pilot.Connected:
-	case j.pilot.JobID == "":
+	switch health := &j.pool.health; {
+	case j.any(isHeard):
+	case j.ID == "":
 		if j.misses >= 2 && time.Since(j.changed) >= ghostWait {
-			if j.submitError != nil && p.health.setback(&p.health.refusals, j.pilot.Requested, j.submitError.Error()) {
-				p.pause(fmt.Sprintf("submissions failed %d times in a row: %v", maxSetbacks, j.submitError))
+			if j.submitError != nil && health.setback(&health.refusals, j.requested(), j.submitError.Error()) {
+				j.pool.pause(fmt.Sprintf("submissions failed %d times in a row: %v", maxSetbacks, j.submitError))
 			}
-			p.forget(j)
+			s.forget(j)
 		}
-	case j.pilot.Phase == ledger.Ended:
-		if j.pilot.Left || !j.cancelled.IsZero() {
-			p.retire(j)
+	case j.all(isOver):
+		if j.all(hasLeft) || !j.cancelled.IsZero() {
+			s.forget(j)
 		}
 	case j.misses >= 2:
-		p.ended(j, "no longer listed") // it is cancelled next, and retired after one more miss
+		s.ended(j, "no longer listed") // it is cancelled next, and forgotten after one more miss
 	}
 }
 
-// ended gives up a pilot whose job has ended before it did.
-func (p *pool) ended(j *job, how string) {
+// ended gives up the pilots of a job that has ended before they did.
+func (s *scheduler) ended(j *job, how string) {
 	ending := sweep.Lost
 	if j.status.State == adapters.Preempted {
 		ending = sweep.Interrupted
 	}
-	p.scaler.endPilot(j.pilot.ID, ending, fmt.Sprintf("the job of pilot %s on %s ended (%s)", j.pilot.ID, j.pilot.Node, how))
-	if j.pilot.Phase != ledger.Pending {
-		return
+	for _, pilot := range j.pilots {
+		s.scaler.endPilot(pilot.ID, ending, fmt.Sprintf("the job of pilot %s on %s ended (%s)", pilot.ID, pilot.Node, how))
 	}
-	j.crashed = true
-	trouble := fmt.Sprintf("job %s ended (%s) before its pilot joined:\n%s", j.pilot.JobID, how, logTail(p.scaler.PilotLog(j.pilot.ID)))
-	p.log.Warn("a pilot failed to start", "pilot", j.pilot.ID, "trouble", trouble)
-	if p.health.setback(&p.health.crashes, j.pilot.Requested, trouble) {
-		p.pause(fmt.Sprintf("pilots failed to start %d times in a row; %s", maxSetbacks, trouble))
+	if j.all(isPending) && j.status.State != adapters.Preempted {
+		j.crashed = true
+		j.pool.failedToStart(j, fmt.Sprintf("job %s ended (%s) before its pilot joined:\n%s", j.ID, how, logTail(s.scaler.Jobs.Log(j.pilots[0].ID))))
 	}
 }
 
-// retire forgets a job that has ended. Its log is kept only if it may explain a failure.
-func (p *pool) retire(j *job) {
-	if j.pilot.Left || (j.pilot.Joined.IsZero() && !j.crashed) {
-		_ = os.Remove(p.scaler.PilotLog(j.pilot.ID)) // a job that never ran has none
-	}
-	p.forget(j)
-}
-
-// cancelEnded cancels the jobs of pilots that have been withdrawn or given up. The job of one that
+// cancelEnded cancels the jobs whose pilots have all been withdrawn or given up. One whose pilots
 // left in good order gets a moment to end by itself.
-func (p *pool) cancelEnded(ctx context.Context) {
-	if p.cancelling {
+func (s *scheduler) cancelEnded(ctx context.Context) {
+	if s.cancelling {
 		return
 	}
 	var refs []adapters.Job
-	for _, j := range p.jobs {
-		if j.pilot.Phase != ledger.Ended || j.pilot.JobID == "" {
+	for _, j := range s.jobs {
+		if !j.all(isOver) || j.ID == "" {
 			continue
 		}
-		first := j.cancelled.IsZero() && !j.pilot.Left
+		first := j.cancelled.IsZero() && !j.all(hasLeft)
 		lingers := j.status.State != adapters.Ending && j.listed.Sub(j.changed) >= cancelWait && j.listed.Sub(j.cancelled) >= cancelWait
 		if first || lingers {
-			refs, j.cancelled = append(refs, j.ref()), time.Now()
+			refs, j.cancelled = append(refs, j.Job), time.Now()
 		}
 	}
 	if len(refs) == 0 {
 		return
 	}
-	p.cancelling = true
-	p.scaler.background(func() func() {
-		err := p.adapter.Cancel(ctx, refs)
+	s.cancelling = true
+	s.scaler.background(func() func() {
+		err := s.adapter.Cancel(ctx, refs)
 		return func() {
-			p.cancelling = false
+			s.cancelling = false
 			if err != nil { // the next poll shows whether to try again
-				p.log.Warn("cannot cancel jobs", "error", err)
+				s.log.Warn("cannot cancel jobs", "error", err)
 			}
 		}
 	})

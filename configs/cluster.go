@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"scaler/adapters/schedulers"
 	"scaler/internal/spell"
 	"scaler/internal/units"
 )
@@ -20,13 +21,10 @@ import (
 // MaxNodes is the most that --max-nodes may be.
 const MaxNodes = 4096
 
-// The schedulers that need no adapter of a batch system.
-const (
-	Auto  = "auto" // the one that is found by looking
-	Local = "local"
-)
+// Auto is the scheduler that is found by looking.
+const Auto = "auto"
 
-const schedulerChoices = "auto|slurm|local"
+const schedulerChoices = "auto|slurm|pbs|lsf|allocation|local|custom"
 
 // Cluster is a server's settings.
 type Cluster struct {
@@ -63,9 +61,10 @@ type Choices struct {
 
 // Files is what the configuration files say, laid over each other.
 type Files struct {
-	Settings  Given          `json:"settings,omitempty"`
-	Pools     []Pool         `json:"pools,omitempty"`
-	Resources map[string]int `json:"resources,omitempty"`
+	Settings  Given               `json:"settings,omitempty"`
+	Pools     []Pool              `json:"pools,omitempty"`
+	Resources map[string]int      `json:"resources,omitempty"`
+	Dialects  schedulers.Dialects `json:"dialects,omitzero"`
 	// Project says that one of them was named, or found in the working directory.
 	Project bool `json:"project,omitempty"`
 }
@@ -84,9 +83,29 @@ func (s setting[T]) read(into *T, f field, m *mistakes) {
 	}
 }
 
+// readBlock reads a table whose keys are settings, or compound ones with readers of their own.
+func readBlock[T any](table []setting[T], into *T, block field, m *mistakes, compound map[string]func(field), elsewhere map[string]string) {
+	for _, f := range m.table(block, asKey) {
+		if i := slices.IndexFunc(table, func(s setting[T]) bool { return s.key == f.key }); i >= 0 {
+			table[i].read(into, f, m)
+		} else if read := compound[f.key]; read != nil {
+			read(f)
+		} else {
+			m.unknown(f, keysOf(table, compound), elsewhere)
+		}
+	}
+}
+
+func keysOf[T any](table []setting[T], compound map[string]func(field)) (keys []string) {
+	for _, s := range table {
+		keys = append(keys, s.key)
+	}
+	return append(keys, slices.Sorted(maps.Keys(compound))...)
+}
+
 var clusterSettings = []setting[Cluster]{
 	{flag: "max-nodes", fallback: "4", usage: "hold at most `N` nodes, counting pending jobs", set: func(c *Cluster, text string) (err error) {
-		c.MaxNodes, err = parseCount(text, 1, MaxNodes)
+		c.MaxNodes, err = parseCount(text, 0, MaxNodes)
 		return err
 	}},
 	{flag: "idle-timeout", fallback: "30s", usage: "a pilot leaves after this `TIME` without a task", set: func(c *Cluster, text string) (err error) {
@@ -145,8 +164,8 @@ func (c Choices) Cluster() (cluster Cluster, err error) {
 		}
 	}
 	if cluster.Pools == nil {
-		if flagged.Scheduler == Local && common.Scheduler != Local {
-			common = Pool{} // which describes a cluster, and not this machine
+		if submitsNothing(flagged.Scheduler) && common.Scheduler != flagged.Scheduler {
+			common = Pool{} // which describes a cluster, and not this machine or job
 		}
 		cluster.Pools = []Pool{flagged.or(common)}
 	}
@@ -154,9 +173,41 @@ func (c Choices) Cluster() (cluster Cluster, err error) {
 	return cluster, nil
 }
 
+func submitsNothing(scheduler string) bool {
+	return scheduler == schedulers.Local || scheduler == schedulers.Allocation
+}
+
+// Names reports whether a setting was given, by flag name.
+func (c Choices) Names(flag string) bool { return c.Flags[flag] != "" || c.Files.Settings[flag] != "" }
+
+// With returns the choices with one more flag.
+func (c Choices) With(flag, text string) Choices {
+	flags := Given{}
+	maps.Copy(flags, c.Flags)
+	flags[flag], c.Flags = text, flags
+	return c
+}
+
+// WouldUseOwnJob reports whether, inside a batch job, tasks should run on that job's nodes. They do
+// unless the command or its project says where or how much to submit.
+func (c Choices) WouldUseOwnJob() bool {
+	stated := Given{}
+	if c.Files.Project {
+		maps.Copy(stated, c.Files.Settings)
+	}
+	maps.Copy(stated, c.Flags)
+	if scheduler, _ := parseScheduler(stated["scheduler"]); scheduler != "" {
+		return scheduler == schedulers.Allocation
+	}
+	elsewhere := func(p Pool) bool {
+		return p.Partition+p.Account != "" || p.Scheduler != "" && p.Scheduler != schedulers.Allocation
+	}
+	return stated["max-nodes"]+stated["partition"]+stated["account"] == "" && !(c.Files.Project && slices.ContainsFunc(c.Files.Pools, elsewhere))
+}
+
 // goesWith reports whether a pool is among those that --scheduler and --partition select.
 func (p Pool) goesWith(flagged Pool) bool {
-	undecided := p.Scheduler == "" && (flagged.Scheduler != Local || p.Partition+p.Account == "")
+	undecided := p.Scheduler == "" && (!submitsNothing(flagged.Scheduler) || p.Partition+p.Account == "")
 	return (flagged.Scheduler == "" || flagged.Scheduler == p.Scheduler || undecided) && (flagged.Partition == "" || flagged.Partition == p.Partition)
 }
 
@@ -169,8 +220,9 @@ func (p Pool) or(other Pool) Pool {
 	both.Scheduler = cmp.Or(p.Scheduler, other.Scheduler)
 	both.Partition, both.Account = cmp.Or(p.Partition, other.Partition), cmp.Or(p.Account, other.Account)
 	both.CPUs, both.Mem, both.GPUs = cmp.Or(p.CPUs, other.CPUs), cmp.Or(p.Mem, other.Mem), cmp.Or(p.GPUs, other.GPUs)
-	both.Walltime = cmp.Or(p.Walltime, other.Walltime)
-	if both.Scheduler == Local && p.Name != "" { // the top level's are for the cluster
+	both.Walltime, both.PendingTimeout = cmp.Or(p.Walltime, other.Walltime), cmp.Or(p.PendingTimeout, other.PendingTimeout)
+	both.NodesPerJob = cmp.Or(p.NodesPerJob, other.NodesPerJob)
+	if submitsNothing(both.Scheduler) && p.Name != "" { // the top level's are for the cluster
 		both.Partition, both.Account = p.Partition, p.Account
 	}
 	return both

@@ -58,12 +58,18 @@ func TestTheExamplesAgreeHoweverTheyAreSaved(t *testing.T) {
 		text := string(content)
 		wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		for i, variant := range []string{
-			text, "\ufeff" + text, wide, strings.ReplaceAll(text, "\n", "\r\n"), strings.TrimSpace(text), strings.ReplaceAll(text, "max_nodes", "Max-Nodes"),
+			text, "\ufeff" + text, wide, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), strings.TrimSpace(text), strings.ReplaceAll(text, "max_nodes", "Max-Nodes"),
 		} {
 			if got, err := loadText(t, name, variant); err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("%s, variant %d: got %+v, %v", name, i, got, err)
 			}
 		}
+	}
+}
+
+func TestTheGridEngineExampleLoads(t *testing.T) {
+	if got, err := load("--config=gridengine.hcl"); err != nil || got.Pools[0].Scheduler != "custom" {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
@@ -102,6 +108,9 @@ func TestEveryMistakeHasItsLineAndARemedy(t *testing.T) {
 		{"a.yaml", "max_nodes: 1\n---\nmax_nodes: 2", "a second document"},
 		{"a.yaml", "max_nodes = 1", "end the file's name in .hcl"},
 		{"a.yaml", "x-a: &a [*a]", "nested 16 deep"},
+		{"a.yaml", "custom:\n  submit: qsub -N {nmae}", ":2: submit: {nmae} is not a parameter: did you mean {name}?"},
+		{"a.yaml", "custom:\n  cancel: qdel all", "it must pass the job's {id}"},
+		{"a.yaml", "lsf:\n  memory_unit: bytes", ":2: memory_unit: \"bytes\" is not one of KB"},
 		{"a.json", "{}", "end its name in .hcl, .yaml or .yml"},
 	} {
 		if _, err := loadText(t, c[0], c[1]); err == nil || !strings.Contains(err.Error(), c[2]) {

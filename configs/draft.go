@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"scaler/adapters/schedulers"
 	"scaler/internal/units"
 )
 
@@ -48,7 +49,7 @@ func Draft(path string, cluster Cluster) (string, error) {
 	d.line("")
 	d.line("# The most nodes to hold at once, in all pools together.")
 	d.entry("max_nodes", strconv.Itoa(cluster.MaxNodes), "")
-	if first := cluster.Pools[0]; first.Scheduler != Local {
+	if first := cluster.Pools[0]; first.Scheduler != schedulers.Local {
 		d.entry("account", strconv.Quote(first.Account), `"my-project"`)
 	}
 	if d.yaml {

@@ -1,13 +1,13 @@
 package configs
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +20,8 @@ import (
 
 // FileNames are the names under which a file is looked for.
 var FileNames = []string{"scaler.hcl", "scaler.yaml", "scaler.yml"}
+
+var lineEnd = regexp.MustCompile(`\r\n?`)
 
 var readers = map[string]func([]byte, *mistakes) *node{"hcl": readHCL, "yaml": readYAML, "yml": readYAML}
 
@@ -50,7 +52,7 @@ func (l *layers) Decode(source []byte, into map[string]any) error {
 		return fmt.Errorf("%s: %w", l.path, err)
 	}
 	m := &mistakes{path: l.path}
-	if root := readers[format(l.path)](bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n")), m); root != nil {
+	if root := readers[format(l.path)](lineEnd.ReplaceAll(source, []byte("\n")), m); root != nil {
 		for _, f := range m.table(field{value: root}, asKey) {
 			l.readTop(f, m, into)
 		}
@@ -77,6 +79,12 @@ func (l *layers) readTop(f field, m *mistakes, into map[string]any) {
 		return
 	case f.key == "resources":
 		l.Resources = readResources(l.Resources, f, m)
+		return
+	case f.key == "lsf":
+		readBlock(lsfSettings, &l.Dialects.LSF, f, m, nil, nil)
+		return
+	case f.key == "custom":
+		readCustom(&l.Dialects.Custom, f, m)
 		return
 	case cluster >= 0:
 		clusterSettings[cluster].read(new(Cluster), f, m)
@@ -116,7 +124,7 @@ func (l *layers) readPools(f field, m *mistakes) {
 }
 
 func topKeys() []string {
-	keys := []string{"pools", "resources", "dir", "log_level"}
+	keys := []string{"pools", "resources", "dir", "log_level", "lsf", "custom"}
 	for _, s := range flagSettings() {
 		keys = append(keys, asKey(s.flag))
 	}
@@ -125,7 +133,7 @@ func topKeys() []string {
 
 func misplacedAtTop() map[string]string {
 	advice := map[string]string{}
-	for _, key := range poolKeys() {
+	for _, key := range keysOf(poolSettings, new(Pool).compound(nil)) {
 		advice[key] = "put it inside a pool"
 	}
 	return advice

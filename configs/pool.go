@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
-	"slices"
 	"time"
 
 	"scaler/internal/units"
@@ -17,19 +16,21 @@ const MaxPools = 63
 type Pool struct {
 	Name string `json:"name"`
 	// Source is the file and line that last described it.
-	Source     string            `json:"source,omitempty"`
-	Scheduler  string            `json:"scheduler,omitempty"`
-	Partition  string            `json:"partition,omitempty"`
-	Account    string            `json:"account,omitempty"`
-	CPUs       int               `json:"cpus,omitempty"`
-	Mem        int64             `json:"mem,omitempty"`
-	GPUs       *int              `json:"gpus,omitempty"`
-	Walltime   time.Duration     `json:"walltime,omitempty"`
-	MaxNodes   int               `json:"max_nodes,omitempty"`
-	Setup      []string          `json:"setup,omitempty"`
-	SubmitArgs []string          `json:"submit_args,omitempty"`
-	Labels     map[string]string `json:"labels,omitempty"`
-	Resources  map[string]int    `json:"resources,omitempty"`
+	Source         string            `json:"source,omitempty"`
+	Scheduler      string            `json:"scheduler,omitempty"`
+	Partition      string            `json:"partition,omitempty"`
+	Account        string            `json:"account,omitempty"`
+	CPUs           int               `json:"cpus,omitempty"`
+	Mem            int64             `json:"mem,omitempty"`
+	GPUs           *int              `json:"gpus,omitempty"`
+	Walltime       time.Duration     `json:"walltime,omitempty"`
+	MaxNodes       int               `json:"max_nodes,omitempty"`
+	NodesPerJob    int               `json:"nodes_per_job,omitempty"`
+	PendingTimeout time.Duration     `json:"pending_timeout,omitempty"`
+	Setup          []string          `json:"setup,omitempty"`
+	SubmitArgs     []string          `json:"submit_args,omitempty"`
+	Labels         map[string]string `json:"labels,omitempty"`
+	Resources      map[string]int    `json:"resources,omitempty"`
 }
 
 // poolSettings are a pool's keys that take one value. Most have a flag too, which beats them in every pool.
@@ -63,6 +64,14 @@ var poolSettings = []setting[Pool]{
 		p.GPUs = &n
 		return err
 	}},
+	{"nodes-per-job", "nodes_per_job", "", "ask for `N` nodes in each job, with a pilot on each (default 1)", func(p *Pool, text string) (err error) {
+		p.NodesPerJob, err = parseCount(text, 1, MaxNodes)
+		return err
+	}},
+	{"pending-timeout", "pending_timeout", "", "withdraw a job that has not started after this `TIME` (default 7d)", func(p *Pool, text string) (err error) {
+		p.PendingTimeout, err = parseAtLeast(text, time.Second)
+		return err
+	}},
 	{"", "max_nodes", "", "", func(p *Pool, text string) (err error) {
 		p.MaxNodes, err = parseCount(text, 1, MaxNodes)
 		return err
@@ -85,31 +94,19 @@ func (p *Pool) read(described field, m *mistakes) {
 		m.add(described.line, "the name manual is kept for pilots that are started by hand: choose another")
 	}
 	p.Source = fmt.Sprintf("%s:%d", m.path, described.line)
-	for _, f := range m.table(described, asKey) {
-		i := slices.IndexFunc(poolSettings, func(s setting[Pool]) bool { return s.key == f.key })
-		switch {
-		case i >= 0:
-			poolSettings[i].read(p, f, m)
-		case f.key == "setup":
-			p.Setup = m.texts(f)
-		case f.key == "submit_args":
-			p.SubmitArgs = m.texts(f)
-		case f.key == "resources":
-			p.Resources = readResources(p.Resources, f, m)
-		case f.key == "labels":
-			p.Labels = readNamed(p.Labels, f, m, "label", func(text string) (string, error) { return text, nil })
-		default:
-			m.unknown(f, poolKeys(), misplacedInPool())
-		}
-	}
+	readBlock(poolSettings, p, described, m, p.compound(m), misplacedInPool())
 }
 
-func poolKeys() []string {
-	keys := []string{"setup", "submit_args", "resources", "labels"}
-	for _, s := range poolSettings {
-		keys = append(keys, s.key)
+// compound reads the keys that take a list or a table.
+func (p *Pool) compound(m *mistakes) map[string]func(field) {
+	return map[string]func(field){
+		"setup":       func(f field) { p.Setup = m.texts(f) },
+		"submit_args": func(f field) { p.SubmitArgs = m.texts(f) },
+		"resources":   func(f field) { p.Resources = readResources(p.Resources, f, m) },
+		"labels": func(f field) {
+			p.Labels = readNamed(p.Labels, f, m, "label", func(text string) (string, error) { return text, nil })
+		},
 	}
-	return keys
 }
 
 func misplacedInPool() map[string]string {

@@ -45,7 +45,9 @@ func AddClusterFlags(flags *pflag.FlagSet, only ...string) {
 
 // Settings are what the flags, the environment and the files say.
 type Settings struct {
-	Dir      string
+	Dir string
+	// DirGiven says that Dir is not the default.
+	DirGiven bool
 	LogLevel hclog.Level
 	Choices  Choices
 }
@@ -104,7 +106,9 @@ func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) 
 	if err := loaded.setLogLevel(cmp.Or(v.GetString("log-level"), files.viper.GetString("log-level"), "info")); err != nil {
 		return loaded, fmt.Errorf("--log-level: %w", err)
 	}
-	loaded.Dir, err = stateDir(cmp.Or(v.GetString("dir"), files.viper.GetString("dir"), "~/.scaler"))
+	dir := cmp.Or(v.GetString("dir"), files.viper.GetString("dir"))
+	loaded.DirGiven = dir != ""
+	loaded.Dir, err = stateDir(cmp.Or(dir, "~/.scaler"))
 	return loaded, err
 }
 

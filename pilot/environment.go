@@ -13,8 +13,6 @@ import (
 )
 
 var (
-	// jobVariable describes a batch job: a task gets its pilot's, never its submitter's.
-	jobVariable = regexp.MustCompile(`^((SLURMD?|SRUN|PBS|LSB|PMIX?)_.*|ZE_AFFINITY_MASK|SCALER_JOB)$`)
 	// nodeVariable is taken from the pilot when that runs on another host than the submitter.
 	nodeVariable = regexp.MustCompile(`^(TMPDIR|TMP|TEMP)$`)
 	// sessionVariable is dropped on another host.
@@ -58,13 +56,14 @@ type site struct {
 	pilot, node string
 	// own is the pilot's environment, and beforeSetup what that was before the pool's setup.
 	own, beforeSetup variables
+	isJobs           func(name string) bool
 }
 
 // environment returns the variables that all of a sweep's tasks on this pilot share.
 func (s site) environment(launch *sweep.Launch, sweepID int) variables {
 	elsewhere := launch.Host != s.node
-	fromPilot := func(name string) bool {
-		return jobVariable.MatchString(name) || elsewhere && nodeVariable.MatchString(name)
+	fromPilot := func(name string) bool { // a task gets its pilot's job, never its submitter's
+		return s.isJobs(name) || elsewhere && nodeVariable.MatchString(name)
 	}
 	v := variablesOf(launch.Inherited).where(func(name string) bool { return !fromPilot(name) && (!elsewhere || !sessionVariable.MatchString(name)) })
 	s.repeatSetup(v)

@@ -55,10 +55,12 @@ type Config struct {
 	Pretends bool
 	// BeforeSetup is its environment before the pool's setup ran, or nil if there was none.
 	BeforeSetup []string
-	End         time.Time // when its job will be killed; zero for never
-	AccessFile  string
-	SpoolFile   func(pilot string) string
-	Log         hclog.Logger
+	// IsJobVariable reports whether a variable describes a batch job.
+	IsJobVariable func(name string) bool
+	End           time.Time // when its job will be killed; zero for never
+	AccessFile    string
+	SpoolFile     func(pilot string) string
+	Log           hclog.Logger
 }
 
 type pilot struct {
@@ -92,7 +94,7 @@ func Run(config Config) error {
 	})
 	background.Go(func() { p.runner.watch.run(ctx) })
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGCONT)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2)
 	background.Go(func() {
 		p.supervise(signals, giveUp)
 		p.sender.outbox.addLeaving()
@@ -150,7 +152,8 @@ func (p *pilot) supervise(signals <-chan os.Signal, giveUp func(error)) {
 		case <-walltime:
 			p.runner.interrupt(cause{sweep.OutOfTime, "its pilot reached its walltime", p.End.Sub(p.link.Deadline) / 2})
 		case received := <-signals:
-			if received == syscall.SIGCONT { // SLURM sends it ahead of SIGTERM
+			// SLURM sends SIGCONT ahead of SIGTERM, and Grid Engine SIGUSR1 ahead of a suspension. SIGUSR2 is its last warning, and LSF's.
+			if received == syscall.SIGCONT || received == syscall.SIGUSR1 {
 				p.runner.warn()
 				continue
 			}
@@ -207,7 +210,7 @@ func (p *pilot) launcher(ctx context.Context, lease *wire.Lease, reader *ledger.
 	if err != nil {
 		return nil, err
 	}
-	here := site{pilot: p.link.Condition().ID, node: p.link.Offer.Node, own: variablesOf(os.Environ())}
+	here := site{pilot: p.link.Condition().ID, node: p.link.Offer.Node, own: variablesOf(os.Environ()), isJobs: p.IsJobVariable}
 	if p.BeforeSetup != nil {
 		here.beforeSetup = variablesOf(p.BeforeSetup)
 	}

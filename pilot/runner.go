@@ -135,7 +135,7 @@ func (r *runner) slot() {
 // awaitJobSignal holds back a result that may be the scheduler's doing. It signals tasks and pilot
 // alike, in no set order, and a preempted task must count neither as failed nor as done.
 func (r *runner) awaitJobSignal(result sweep.Result) {
-	signalled := result.Exit == 128+int(syscall.SIGTERM) || result.Exit == 128+int(syscall.SIGKILL)
+	signalled := slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL, syscall.SIGINT, syscall.SIGUSR2}, syscall.Signal(result.Exit-128))
 	if signalled || time.Since(time.Unix(0, r.warned.Load())) < signalSkew {
 		select {
 		case <-r.stopping:

@@ -25,7 +25,7 @@ func Use(t *testing.T, env []string) {
 // Request returns a request for a small job with a name of its own.
 func Request(t *testing.T, argv ...string) adapters.Request {
 	return adapters.Request{
-		Name: "scaler-" + strings.ToLower(rand.Text()[:8]) + "-p1", Argv: argv, Log: filepath.Join(t.TempDir(), "a 100%j.log"), CPUs: 1, Walltime: 10 * time.Minute,
+		Name: "scaler-" + strings.ToLower(rand.Text()[:8]) + "-p1", Argv: argv, Log: filepath.Join(t.TempDir(), "a 100%j.log"), Nodes: 1, CPUs: 1, Walltime: 10 * time.Minute,
 	}
 }
 
@@ -77,7 +77,7 @@ func (s suite) awaitLog(request adapters.Request, want string) {
 func Contract(t *testing.T, newAdapter func() adapters.Adapter) {
 	for name, test := range map[string]func(suite){
 		"discovers the default partition": func(s suite) {
-			if types, err := s.Discover(s.Context()); err != nil || !slices.ContainsFunc(types, func(t adapters.NodeType) bool { return t.Default && t.CPUs > 0 }) {
+			if types, err := s.Discover(s.Context()); err != nil || !slices.ContainsFunc(types, func(t adapters.NodeType) bool { return t.Default }) {
 				s.Fatalf("got %+v, %v", types, err)
 			}
 		},

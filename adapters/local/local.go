@@ -42,26 +42,46 @@ func (*Adapter) Discover(context.Context) ([]adapters.NodeType, error) {
 	}}, nil
 }
 
-// Grant implements adapters.Adapter. Nothing confines a local job.
-func (*Adapter) Grant(context.Context) adapters.Grant { return adapters.Grant{} }
+// Prepare implements adapters.Adapter.
+func (*Adapter) Prepare(_ context.Context, request adapters.Request) (adapters.Call, error) {
+	return adapters.Call{Argv: adapters.Command(request)}, nil
+}
 
-// Submit implements adapters.Adapter. The job gets a session of its own, to outlive the caller.
+// Submit implements adapters.Adapter.
 func (*Adapter) Submit(_ context.Context, request adapters.Request) (string, error) {
+	return Start(request, adapters.Command(request))
+}
+
+// Start runs a command as the request's job. It gets a session of its own, to outlive the caller.
+func Start(request adapters.Request, argv []string, env ...string) (id string, err error) {
 	log, err := os.OpenFile(request.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return "", errors.Join(adapters.ErrRejected, err)
 	}
 	defer log.Close()
-	argv := adapters.Command(request)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
-	cmd.Env = append(os.Environ(), marker+request.Name)
+	cmd.Env = append(append(os.Environ(), env...), marker+request.Name)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return "", errors.Join(adapters.ErrRejected, err)
 	}
 	go func() { _ = cmd.Wait() }() // only to reap it
 	return strconv.Itoa(cmd.Process.Pid), nil
+}
+
+// Values returns the values that a variable has in the first processes of the jobs that run.
+func Values(variable string) map[string]bool {
+	all, _ := procfs.AllProcs() // without /proc no job is found at all
+	values := map[string]bool{}
+	for _, proc := range all {
+		for _, entry := range leaderEnviron(proc) {
+			if value, ok := strings.CutPrefix(entry, variable+"="); ok {
+				values[value] = true
+			}
+		}
+	}
+	return values
 }
 
 // List implements adapters.Adapter. As a scheduler would, it kills what an ended job left behind.
@@ -122,16 +142,21 @@ func leader(job adapters.Job) (pid int, alive bool) {
 	if err != nil {
 		return pid, false
 	}
+	return pid, slices.Contains(leaderEnviron(proc), marker+job.Name)
+}
+
+// leaderEnviron returns the environment of a live process that leads a session.
+func leaderEnviron(proc procfs.Proc) []string {
 	for range 10 {
-		if stat, err := proc.Stat(); err != nil || stat.State == "Z" || stat.Session != pid {
+		if stat, err := proc.Stat(); err != nil || stat.State == "Z" || stat.Session != proc.PID {
 			break
 		}
 		if environ, err := proc.Environ(); err != nil || len(environ) > 0 {
-			return pid, slices.Contains(environ, marker+job.Name)
+			return environ
 		}
 		time.Sleep(5 * time.Millisecond) // the environment reads as empty during an exec or an exit
 	}
-	return pid, false
+	return nil
 }
 
 // membersByJob returns the processes of each job, oldest first.

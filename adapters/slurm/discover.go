@@ -24,7 +24,7 @@ const leastMemory = 64 << 20
 // Discover implements adapters.Adapter.
 func (a *Adapter) Discover(ctx context.Context) (types []adapters.NodeType, err error) {
 	// Without --exact, unlike nodes are merged into one line such as "24+".
-	lines, err := a.runner.Run(ctx, "", "sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%D|%c|%m|%G")
+	lines, err := a.runner.Run(ctx, "sinfo", "--all", "--noheader", "--exact", "--format=%P|%l|%D|%c|%m|%G")
 	if adapters.Says(err, noCluster) {
 		return nil, fmt.Errorf("%w: %w", adapters.ErrNoCluster, err)
 	} else if err != nil {

@@ -2,10 +2,8 @@
 package slurm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,22 +14,19 @@ import (
 )
 
 var (
-	// Inherited from an enclosing job, these break the new one; SQUEUE_* and the like hide jobs.
-	hidden = regexp.MustCompile(`^((SLURMD?|SQUEUE|SINFO|SCANCEL|SRUN)_\w*|SBATCH_(ARRAY_INX|WAIT|CLUSTERS|MEM_\w+|EXPORT|GRES|GPUS\w*)|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ROCR_VISIBLE_DEVICES)=`)
-	needed = regexp.MustCompile(`^SLURM_(CONF|CONF_SERVER|JWT)=`)
-
 	noCluster = regexp.MustCompile(`Could not establish a configuration source|[Uu]nable to (process configuration file|status file)`)
-	atLimit   = regexp.MustCompile(`MaxSubmit|GrpSubmit|Resource temporarily unavailable`)
-	rejected  = regexp.MustCompile(`(?i)invalid|not available|can not be satisfied|violates|unrecognized option|mutually exclusive|permission denied|not permitted|more processors requested`)
-
+	replies   = adapters.Replies{
+		ID:       regexp.MustCompile(`^(?:Submitted batch job )?(\d+)(?:;.*)?$`), // a federation adds ";cluster"
+		Limit:    regexp.MustCompile(`MaxSubmit|GrpSubmit|Resource temporarily unavailable|partition not available`),
+		Rejected: regexp.MustCompile(`(?i)invalid|not available|can not be satisfied|violates|unrecognized option|mutually exclusive|permission denied|not permitted|more processors requested`),
+	}
 	asksForMemory = regexp.MustCompile(`^--mem(=|$|-per)`)
 	asksForGPUs   = regexp.MustCompile(`^(--gpus|-G|--gres=.*gpu|gpu:)`)
-	// unusable arguments make more than one job, none at all, or one that sbatch waits for.
-	unusable = regexp.MustCompile(`^(--array|-a|--wait$|-W$|--test-only|--wrap|--clusters|-M)`)
+	unusable      = regexp.MustCompile(`^(--array|-a|--wait$|-W$|--test-only|--wrap|--clusters|-M)`)
 
-	// A site's wrapper may print a banner, and a federation adds ";cluster".
-	submitted = regexp.MustCompile(`^(?:Submitted batch job )?(\d+)(?:;.*)?$`)
-	listed    = regexp.MustCompile(`^(\d+)\|([^|]+)\|([A-Z_]+)\|(.*)$`)
+	listed   = regexp.MustCompile(`^(\d+)\|([^|]+)\|([A-Z_]+)\|(.*)$`)
+	hopeless = regexp.MustCompile(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|` +
+		`DependencyNeverSatisfied|MaxMemPerLimit|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|launch failed requeued held)$`)
 )
 
 var states = map[string]adapters.State{
@@ -47,71 +42,53 @@ var states = map[string]adapters.State{
 type Adapter struct{ runner adapters.Runner }
 
 // New returns an adapter that kills a command after the timeout.
-func New(timeout time.Duration) *Adapter {
-	return &Adapter{adapters.Runner{
-		Timeout: timeout,
-		Hidden:  func(entry string) bool { return hidden.MatchString(entry) && !needed.MatchString(entry) },
-	}}
-}
+func New(timeout time.Duration) *Adapter { return &Adapter{adapters.Runner{Timeout: timeout}} }
 
 // PollInterval implements adapters.Adapter.
-func (*Adapter) PollInterval() time.Duration { return 30 * time.Second }
+func (*Adapter) PollInterval() time.Duration { return adapters.SharedPoll }
 
-// Submit implements adapters.Adapter. Options go on the command line, where they beat SBATCH_* variables.
+// Submit implements adapters.Adapter.
 func (a *Adapter) Submit(ctx context.Context, request adapters.Request) (string, error) {
-	if i := slices.IndexFunc(request.Args, unusable.MatchString); i >= 0 {
-		return "", fmt.Errorf("%w: a pilot's job cannot have %s: take it out of submit_args", adapters.ErrRejected, request.Args[i])
-	}
-	lines, err := a.runner.Run(ctx, adapters.Script(request), sbatch(request)...)
-	switch {
-	case adapters.Says(err, atLimit):
-		return "", fmt.Errorf("%w: %w", adapters.ErrLimit, err)
-	case adapters.Says(err, rejected):
-		return "", fmt.Errorf("%w: %w", adapters.ErrRejected, err)
-	case err != nil:
-		return "", err
-	}
-	if len(lines) > 0 {
-		if m := submitted.FindStringSubmatch(lines[len(lines)-1]); m != nil {
-			return m[1], nil
-		}
-	}
-	return "", fmt.Errorf("sbatch printed no job id: %.200q", strings.Join(lines, "\n"))
+	return a.runner.Submit(ctx, a, request, replies)
 }
 
-// sbatch puts the user's arguments after those that they may overrule, and before those that they may not.
-func sbatch(request adapters.Request) []string {
-	argv := []string{
-		"sbatch", "--cpus-per-task=" + strconv.Itoa(request.CPUs),
-		"--time=" + strconv.Itoa(int((request.Walltime+time.Minute-1)/time.Minute)),
-	}
-	if request.Partition != "" {
-		argv = append(argv, "--partition="+request.Partition)
-	}
-	if request.Account != "" {
-		argv = append(argv, "--account="+request.Account)
-	}
-	if (request.Memory > 0 || request.WholeNode) && !slices.ContainsFunc(request.Args, asksForMemory.MatchString) {
-		argv = append(argv, fmt.Sprintf("--mem=%dM", (request.Memory+1<<20-1)>>20)) // 0 is all that the node has
+// Prepare implements adapters.Adapter. Options go on the command line, where they beat SBATCH_*
+// variables, and after the user's, so that the job is the size that the planner counts on.
+func (*Adapter) Prepare(_ context.Context, request adapters.Request) (adapters.Call, error) {
+	argv := slices.Concat([]string{"sbatch"}, adapters.Option("--partition=", request.Partition), adapters.Option("--account=", request.Account), request.Args)
+	argv = append(argv, "--parsable", "--job-name="+request.Name, "--nodes="+strconv.Itoa(request.Nodes), "--ntasks="+strconv.Itoa(request.Nodes),
+		"--cpus-per-task="+strconv.Itoa(request.CPUs), "--time="+strconv.Itoa(adapters.Minutes(request.Walltime)))
+	switch {
+	case slices.ContainsFunc(request.Args, asksForMemory.MatchString):
+	case request.WholeNode: // the site may keep some of what sinfo reports
+		argv = append(argv, "--mem=0")
+	case request.Memory > 0:
+		argv = append(argv, fmt.Sprintf("--mem=%dM", adapters.Megabytes(request.Memory)))
 	}
 	if request.GPUs > 0 && !slices.ContainsFunc(request.Args, asksForGPUs.MatchString) {
 		argv = append(argv, "--gres=gpu:"+strconv.Itoa(request.GPUs))
 	}
-	argv = append(argv, request.Args...)
-	if exclude := slices.Clone(request.Exclude); len(exclude) > 0 {
-		for i, host := range exclude {
-			exclude[i], _, _ = strings.Cut(host, ".")
-		}
-		for _, arg := range request.Args { // the last --exclude replaces any before it
-			if own, ok := strings.CutPrefix(arg, "--exclude="); ok {
-				exclude = append(exclude, own)
-			}
-		}
-		argv = append(argv, "--exclude="+strings.Join(exclude, ","))
+	if request.Nodes > 1 {
+		argv = append(argv, "--no-kill") // losing one node need not cost the others
 	}
-	return append(argv, "--parsable", "--job-name="+request.Name, "--nodes=1", "--ntasks=1",
-		"--output="+literalFileName(request.Log), "--error="+literalFileName(request.Log), "--chdir=/",
+	argv = append(argv, adapters.Option("--exclude=", excluded(request))...)
+	argv = append(argv, "--output="+literalFileName(request.Log), "--error="+literalFileName(request.Log), "--open-mode=append", "--chdir=/",
 		"--no-requeue") // a requeued job would come back under the id of a pilot that we have given up
+	return adapters.Call{Argv: argv, Stdin: adapters.Script(request)}, adapters.Refuse(request, unusable)
+}
+
+// excluded repeats the user's own list, since the last --exclude replaces any before it.
+func excluded(request adapters.Request) string {
+	var hosts []string
+	for _, host := range request.Exclude {
+		hosts = append(hosts, adapters.ShortHost(host))
+	}
+	for _, arg := range request.Args {
+		if own, ok := strings.CutPrefix(arg, "--exclude="); ok && hosts != nil {
+			hosts = append(hosts, own)
+		}
+	}
+	return strings.Join(hosts, ",")
 }
 
 // literalFileName keeps SLURM from expanding % patterns. A backslash anywhere turns them all off.
@@ -128,8 +105,7 @@ func (a *Adapter) List(ctx context.Context, jobs []adapters.Job) (map[string]ada
 	for i, job := range jobs {
 		names[i] = job.Name
 	}
-	lines, err := a.runner.Run(ctx, "", "squeue", "--me", "--all", "--noheader", "--states=all",
-		"--name="+strings.Join(names, ","), "--format=%i|%j|%T|%r")
+	lines, err := a.runner.Run(ctx, "squeue", "--me", "--all", "--noheader", "--states=all", "--name="+strings.Join(names, ","), "--format=%i|%j|%T|%r")
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +117,9 @@ func (a *Adapter) List(ctx context.Context, jobs []adapters.Job) (map[string]ada
 		}
 		status := adapters.Status{ID: m[1], State: states[m[3]], Detail: m[3]}
 		if status.State == adapters.Pending && m[4] != "None" {
-			status.Detail = m[4]
+			if status.Detail = m[4]; hopeless.MatchString(m[4]) {
+				status.State = adapters.Stuck
+			}
 		}
 		statuses[m[2]] = status
 	}
@@ -150,29 +128,6 @@ func (a *Adapter) List(ctx context.Context, jobs []adapters.Job) (map[string]ada
 
 // Cancel implements adapters.Adapter.
 func (a *Adapter) Cancel(ctx context.Context, jobs []adapters.Job) error {
-	argv := []string{"scancel"}
-	for _, job := range jobs {
-		argv = append(argv, job.ID)
-	}
-	_, err := a.runner.Run(ctx, "", argv...)
+	_, err := a.runner.Run(ctx, append([]string{"scancel"}, adapters.IDs(jobs)...)...)
 	return err
-}
-
-// Grant implements adapters.Adapter. Before 23.02 only the controller knows when a job ends.
-func (a *Adapter) Grant(ctx context.Context) (grant adapters.Grant) {
-	variable := func(name string) int { return adapters.Number(os.Getenv(name)) }
-	grant.CPUs = variable("SLURM_CPUS_ON_NODE")
-	grant.Memory = int64(cmp.Or(variable("SLURM_MEM_PER_NODE"), variable("SLURM_MEM_PER_CPU")*grant.CPUs)) << 20
-	end := os.Getenv("SLURM_JOB_END_TIME")
-	if job := os.Getenv("SLURM_JOB_ID"); end == "" && job != "" {
-		runner := a.runner
-		runner.Timeout, runner.Env = 5*time.Second, []string{"SLURM_TIME_FORMAT=%s"}
-		if lines, err := runner.Run(ctx, "", "squeue", "--noheader", "--jobs="+job, "--format=%e"); err == nil && len(lines) == 1 {
-			end = lines[0]
-		}
-	}
-	if seconds, err := strconv.ParseInt(end, 10, 64); err == nil {
-		grant.End = time.Unix(seconds, 0)
-	}
-	return grant
 }

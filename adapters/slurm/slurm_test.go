@@ -1,10 +1,8 @@
 package slurm_test
 
 import (
-	"errors"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,11 +17,7 @@ func TestMain(m *testing.M) { testrig.Main(m, nil) }
 
 func newAdapter() adapters.Adapter { return slurm.New(time.Minute) }
 
-func useFake(t *testing.T) *fake.Cluster {
-	cluster := fake.New(t, "slurm")
-	adaptertest.Use(t, cluster.Env())
-	return cluster
-}
+func useFake(t *testing.T) *fake.Cluster { return adaptertest.OnFake(t, "slurm") }
 
 func TestContractOnRealSlurm(t *testing.T) {
 	adaptertest.Use(t, append(testrig.NewLab(t).Env(), "SQUEUE_PARTITION=gpu", "SQUEUE_STATES=PD"))
@@ -35,47 +29,18 @@ func TestContractOnTheFake(t *testing.T) {
 	adaptertest.Contract(t, newAdapter)
 }
 
-func TestFailedSubmissionsAreSorted(t *testing.T) {
+func TestFailures(t *testing.T) {
 	cluster := useFake(t)
-	for _, c := range []struct {
-		transcript, text string
-		want             error
-	}{
-		{"reject", "-p nosuch", adapters.ErrRejected},
-		{"reject", "--mem 100G", adapters.ErrRejected},
-		{"reject", "-t 2:00:00", adapters.ErrRejected},
-		{"reject", "--nosuch", adapters.ErrRejected},
-		{"limits", "Resource temporarily unavailable", adapters.ErrLimit},
-		{"controller-down", "Unable to contact", nil},
-		{"controller-down", "-J ghost", nil},
-	} {
-		reply := testrig.Recorded(t, "slurm/"+c.transcript, c.text)
-		cluster.Inject(fake.Fault{Command: "sbatch", Reply: reply})
-		_, err := newAdapter().Submit(t.Context(), adaptertest.Request(t, "true"))
-		if err == nil || !strings.Contains(err.Error(), strings.TrimSpace(reply.Stderr)) {
-			t.Errorf("%s: the scheduler's words are not in %v", c.text, err)
-		}
-		for _, kind := range []error{adapters.ErrRejected, adapters.ErrLimit} {
-			if errors.Is(err, kind) != errors.Is(c.want, kind) {
-				t.Errorf("%s: got %v, want %v", c.text, err, c.want)
-			}
-		}
+	failures := []adaptertest.Failure{
+		{Transcript: "slurm/limits", Text: "Resource temporarily unavailable", Kind: adapters.ErrLimit},
+		{Transcript: "slurm/controller-down", Text: "Unable to contact"},
+		{Transcript: "slurm/controller-down", Text: "-J ghost"},
 	}
-}
-
-func TestAPollThatFailsIsAnError(t *testing.T) {
-	cluster := useFake(t)
-	for _, fault := range []fake.Fault{
-		{Reply: testrig.Recorded(t, "slurm/controller-down", "squeue -h --me")},
-		{Reply: fake.Reply{Stdout: "<html>502</html>\n"}},
-		{Hang: true},
-	} {
-		fault.Command = "squeue"
-		cluster.Inject(fault)
-		if statuses, err := slurm.New(time.Second).List(t.Context(), []adapters.Job{{Name: "a", ID: "1"}}); err == nil {
-			t.Errorf("%+v: got %v", fault, statuses)
-		}
+	for _, text := range []string{"-p nosuch", "--mem 100G", "-t 2:00:00", "--nosuch"} {
+		failures = append(failures, adaptertest.Failure{Transcript: "slurm/reject", Text: text, Kind: adapters.ErrRejected})
 	}
+	adaptertest.SortsFailures(t, cluster, newAdapter(), "sbatch", failures)
+	adaptertest.DistrustsPolls(t, cluster, slurm.New(3*time.Second), "squeue", testrig.Recorded(t, "slurm/controller-down", "squeue -h --me"))
 }
 
 func TestAnEnclosingJobDoesNotLeak(t *testing.T) {

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -10,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"scaler/adapters"
+	"scaler/adapters/schedulers"
 	"scaler/internal/machine"
-	"scaler/internal/server"
 	"scaler/pilot"
 	"scaler/queue/sweep"
 )
@@ -22,6 +24,7 @@ type pilotFlags struct {
 	walltime   time.Duration
 	resources  []string
 	scheduler  string
+	until      string
 	afterSetup bool
 }
 
@@ -33,36 +36,59 @@ func (a *app) pilotCommand() *cobra.Command {
 One started by hand does not count against --max-nodes, and leaves when idle like any other.`,
 		Example: "  scaler pilot --cpus 8 --time 2h", Args: needs(0, 0),
 	}
-	var f pilotFlags
+	f := pilotFlags{Config: pilot.Config{IsJobVariable: adapters.IsJobVariable}}
 	flags := cmd.Flags()
 	flags.Var(countValue(&f.Size.CPUs, 1), "cpus", "offer `N` cores (default: all that this process may use)")
 	flags.Var(sizeValue(&f.Size.Mem), "mem", "offer this `SIZE` of memory (default: all that this process may use)")
 	flags.Var(countValue(&f.gpus, 0), "gpus", "offer `N` GPUs (default: all that this process may use)")
 	flags.StringArrayVar(&f.resources, "resource", nil, "offer `NAME=N` of a resource")
 	flags.Var(timeValue(&f.walltime), "time", "be gone after this `TIME`")
+	flags.StringVar(&f.AccessFile, "access", "", "reach the server through this copy of its access.json `FILE`, where the state directory is not shared")
+	flags.StringVar(&f.until, "until", "", "when the enclosing job ends")
 	flags.StringVar(&f.ID, "id", "", "the id that the server gave this pilot")
 	flags.StringVar(&f.scheduler, "in", "", "the scheduler whose job this is")
 	flags.BoolVar(&f.Pretends, "pretend", false, "stand for a node of its own")
 	flags.BoolVar(&f.afterSetup, "after-setup", false, "pass on to tasks what the pool's setup has changed")
-	for _, name := range []string{"id", "in", "pretend", "after-setup"} {
+	for _, name := range []string{"id", "in", "until", "pretend", "after-setup"} {
 		flags.Lookup(name).Hidden = true
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f.applyGrant(server.NewAdapter(f.scheduler).Grant(cmd.Context()))
+		f.applyGrant(f.grant(cmd.Context()))
 		f.findGPUs(flags.Changed("gpus"))
 		if err := cmp.Or(f.readResources(), f.readSetup()); err != nil {
 			return err
 		}
-		f.AccessFile, f.SpoolFile, f.Log = a.dir().AccessFile(), a.dir().SpoolFile, a.logger()
+		f.AccessFile, f.SpoolFile, f.Log = cmp.Or(f.AccessFile, a.dir().AccessFile()), a.dir().SpoolFile, a.logger()
+		if cmd.Flags().Changed("access") {
+			f.SpoolFile = func(pilot string) string { return f.AccessFile + "." + pilot + ".spool" }
+		}
+		if _, err := os.Stat(f.AccessFile); err != nil && f.ID == "" {
+			return fmt.Errorf("%w: start a server with `scaler up`, and name its directory with --dir or its access file with --access", err)
+		}
 		return pilot.Run(f.Config)
 	}
 	return cmd
 }
 
+// grant is what the enclosing job was given. Only a pilot started by hand asks the scheduler: the
+// server's may be thousands, and have been told their time.
+func (f *pilotFlags) grant(ctx context.Context) (grant adapters.Grant) {
+	if job := schedulers.Inside(f.scheduler); job != nil {
+		return job.Grant()
+	}
+	if _, job := schedulers.Enclosing(); job != nil && f.ID == "" {
+		found, _ := job.Allocation(ctx) // it can do without an end
+		grant = job.Grant()
+		return adapters.Grant{CPUs: cmp.Or(f.Size.CPUs, grant.CPUs), Memory: cmp.Or(f.Size.Mem, grant.Memory), End: found.End}
+	}
+	grant.End, _ = time.Parse(time.RFC3339, f.until) // mostly there is none
+	return grant
+}
+
 // applyGrant offers what the job was given where that is known, else what was asked for, else what there is.
 func (f *pilotFlags) applyGrant(grant adapters.Grant) {
 	if f.walltime > 0 {
-		f.End = time.Now().Add(f.walltime)
+		f.End = time.Now().Add(f.walltime - machine.Age()) // its process is the job's, and has run the setup
 	}
 	if !grant.End.IsZero() && (f.End.IsZero() || grant.End.Before(f.End)) {
 		f.End = grant.End

@@ -28,9 +28,9 @@ var errTasksFailed = errors.New("some tasks failed or were cancelled")
 // reliance says how much a command needs of the configuration files.
 func reliance(cmd *cobra.Command) configs.Reliance {
 	switch cmd.Name() {
-	case "up", "run", "submit":
+	case "up", "run", "submit", "doctor":
 		return configs.ForAll
-	case "init", "version", "help", "bash", "zsh", "fish", "powershell":
+	case "init", server.SpreadCommand, "version", "help", "bash", "zsh", "fish", "powershell":
 		return configs.ForNothing
 	}
 	return configs.ForDir
@@ -72,11 +72,14 @@ func (a *app) root() *cobra.Command {
   scaler submit --csv params.csv --cpus 8 --name tardis -- ./model --alpha {alpha}
   scaler wait tardis`,
 		Version: version(), SilenceUsage: true, SilenceErrors: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) (err error) {
 			if a.Settings, err = configs.Load(cmd.Flags(), reliance(cmd)); cmd.Flags().Changed("dir") {
 				a.dirFlag = " --dir " + shell.Quote(a.Dir)
 			} else if config := cmd.Flag("config"); config.Changed {
 				a.dirFlag = " --config " + shell.Quote(config.Value.String())
+			}
+			if err == nil {
+				a.usePrivateDir(cmd, args)
 			}
 			return err
 		},
@@ -93,7 +96,7 @@ func (a *app) root() *cobra.Command {
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
 		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
-		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand()}},
+		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

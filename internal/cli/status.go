@@ -78,7 +78,7 @@ func (a *app) printStatus(status wire.Status, all bool) {
 		a.console.printf("Disk:   %s of %s in %s\n", units.FormatSize(status.Disk.Used), units.FormatSize(status.Disk.Budget), a.Dir)
 	}
 	for _, pool := range status.Pools {
-		if !status.Server.Down {
+		if !status.Server.Down && pool.Size.CPUs > 0 {
 			a.console.printf("Pool:   %s (%s; %s a node): %d running and %d pending of at most %d; %s\n",
 				pool.Name, pool.Scheduler, pool.Size, pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -82,4 +83,24 @@ func Memory() int64 {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info) // it fails only for a bad address
 	return min(int64(info.Totalram)*int64(info.Unit), MemoryLimit()) &^ (1<<20 - 1)
+}
+
+// Uptime is the time since the machine started, by the clock that /proc gives start times in.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // cannot fail for this clock
+	return time.Duration(now.Nano())
+}
+
+// ClockTick is the unit of start times in /proc, the same on every architecture that Go supports.
+const ClockTick = 10 * time.Millisecond
+
+// Age is how long ago this process was forked, whatever it has run since.
+func Age() time.Duration {
+	self, _ := procfs.Self()
+	stat, err := self.Stat()
+	if err != nil {
+		return 0
+	}
+	return max(0, Uptime()-time.Duration(stat.Starttime)*ClockTick)
 }

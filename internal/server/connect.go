@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go"
 
+	"scaler/adapters/schedulers"
 	"scaler/internal/statedir"
 	"scaler/queue/client"
 	"scaler/queue/wire"
@@ -116,7 +117,7 @@ func (c Connector) greet(ctx context.Context, intent Intent, owner statedir.Owne
 	if ours && (intent.Purpose == Up || intent.Purpose == Work) {
 		intent = Intent{Purpose: Continue} // it has met the intent already
 	}
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout+dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, schedulers.CommandTimeout+dialPatience)
 	defer cancel()
 	welcome, err := hello.Call(ctx, conn, intent)
 	if err != nil || welcome.DownFirst {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"scaler/adapters"
+	"scaler/adapters/schedulers"
 	"scaler/configs"
 )
 
@@ -19,15 +20,15 @@ func Describe(ctx context.Context, flags configs.Given) (configs.Cluster, error)
 	found := setup{Choices: configs.Choices{Flags: flags}}
 	cluster, err := found.Choices.Cluster()
 	if err == nil {
-		err = found.Survey.Cover(ctx, cluster.Pools)
+		err = found.Survey.Cover(ctx, cluster.Pools, schedulers.Dialects{})
 	}
 	if err != nil {
 		return cluster, err
 	}
 	asked := cluster.Pools[0]
 	asked.Scheduler = cmp.Or(asked.Scheduler, found.Survey.Auto)
-	if asked.Scheduler == configs.Local { // with a size of its own, each pilot would only pretend
-		cluster.Pools = []configs.Pool{{Name: configs.Local, Scheduler: configs.Local}}
+	if asked.Scheduler == schedulers.Local { // with a size of its own, each pilot would only pretend
+		cluster.Pools = []configs.Pool{{Name: schedulers.Local, Scheduler: schedulers.Local}}
 		return cluster, nil
 	}
 	types := slices.Clone(found.Survey.Nodes[asked.Scheduler])

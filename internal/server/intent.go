@@ -77,8 +77,7 @@ type resolution struct {
 // the site that it was submitted under, and only `up` changes the limits of a live server.
 func resolve(ctx context.Context, intent Intent, at situation) (resolution, error) {
 	fresh := func(usedScheduler string) (resolution, error) {
-		found := setup{Choices: intent.Choices, Survey: Survey{Used: usedScheduler}}
-		err := found.derive(ctx)
+		found, err := newSetup(ctx, intent.Choices, usedScheduler)
 		same := at.last != nil && found.sameSite(*at.last) && found.cluster.Network == at.last.cluster.Network
 		return resolution{setup: found, replaces: !same, downFirst: !same && (at.live || at.hasJob)}, err
 	}
@@ -86,11 +85,14 @@ func resolve(ctx context.Context, intent Intent, at situation) (resolution, erro
 		return fresh("")
 	}
 	last := *at.last
-	if intent.Purpose != Up && intent.Purpose != Work {
+	outlived := !at.live && last.Survey.outlived()
+	if intent.Purpose == Continue && outlived {
+		return resolution{}, fmt.Errorf("the last server ran inside job %s: say where the work should go now, with `scaler up`", last.Survey.Job)
+	} else if intent.Purpose != Up && intent.Purpose != Work {
 		return resolution{setup: last}, nil
 	}
 	bound := at.hasWork || at.hasJob
-	if intent.Reconfigure || (!at.live && !bound && !last.Standing) {
+	if intent.Reconfigure || outlived || (!at.live && !bound && !last.Standing) {
 		return fresh(last.Survey.Used)
 	}
 	next := last

@@ -7,10 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,9 +17,7 @@ import (
 	"scaler/autoscaler"
 	"scaler/configs"
 	"scaler/internal/statedir"
-	"scaler/internal/units"
 	"scaler/queue"
-	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -174,43 +170,18 @@ func (s *server) answer() (requests <-chan func(context.Context), err error) {
 }
 
 func (s *server) startWorking() error {
-	executable, err := os.Executable()
+	jobs, err := NewJobs(s.Dir, s.Log.GetLevel())
 	if err != nil {
 		return err
 	}
-	schedulers := map[string]adapters.Adapter{}
+	byName := map[string]adapters.Adapter{}
 	for _, pool := range s.setup.policy.Pools {
-		schedulers[pool.Scheduler] = NewAdapter(pool.Scheduler)
+		byName[pool.Scheduler] = s.setup.Choices.Files.Dialects.New(pool.Scheduler)
 	}
 	s.scaler = autoscaler.New(autoscaler.Options{
-		Queue: s.queue, Policy: s.setup.policy, Log: s.Log.Named("autoscaler"), Adapters: schedulers,
-		JobPrefix: "scaler-" + s.identity.ID + "-", PilotLog: s.Dir.PilotLog,
-		PilotArgv: func(pilot string, pool autoscaler.Pool) []string {
-			return append([]string{executable, "pilot", "--dir=" + string(s.Dir), "--log-level=" + s.Log.GetLevel().String(), "--id=" + pilot}, pilotFlags(pool)...)
-		},
+		Queue: s.queue, Policy: s.setup.policy, Log: s.Log.Named("autoscaler"), Adapters: byName, JobPrefix: "scaler-" + s.identity.ID + "-", Jobs: jobs,
 	})
 	return errors.Join(s.queue.ServePilots(s.setup.cluster.AckDeadline), s.broker.onDisconnect(s.queue.Disconnected))
-}
-
-// pilotFlags tell a pilot what was asked for it.
-func pilotFlags(pool autoscaler.Pool) []string {
-	flags := []string{
-		"--in=" + pool.Scheduler, "--time=" + pool.Walltime.String(),
-		"--cpus=" + strconv.Itoa(pool.Size.CPUs), "--gpus=" + strconv.Itoa(pool.Size.GPUs/sweep.WholeGPU),
-	}
-	if pool.Size.Mem > 0 {
-		flags = append(flags, "--mem="+units.ExactSize(pool.Size.Mem))
-	}
-	for _, name := range slices.Sorted(maps.Keys(pool.Size.Resources)) {
-		flags = append(flags, fmt.Sprintf("--resource=%s=%d", name, pool.Size.Resources[name]))
-	}
-	if pool.Pretends {
-		flags = append(flags, "--pretend")
-	}
-	if len(pool.Setup) > 0 {
-		flags = append(flags, "--after-setup")
-	}
-	return flags
 }
 
 // close stops the parts, the last first, and returns the error that began it all.

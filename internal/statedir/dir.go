@@ -41,6 +41,9 @@ func (d Dir) PilotLog(pilot string) string { return d.join("pilots", pilot+".log
 // SpoolFile is where a pilot leaves what it could not report.
 func (d Dir) SpoolFile(pilot string) string { return d.join("pilots", pilot+".spool") }
 
+// OfJob is the directory of a server that is private to a batch job.
+func (d Dir) OfJob(job string) Dir { return Dir(d.join("jobs", filepath.Base(job))) }
+
 func (d Dir) locks() string { return d.join("lock") }
 
 // Used reports whether a server has ever run here.

@@ -190,12 +190,12 @@ func (u *User) AwaitRunning(n int) Status {
 	return u.Await(func(s Status) bool { return s.Tasks.Running == n })
 }
 
-// AwaitLines waits until a file in the user's home has n lines.
-func (u *User) AwaitLines(name string, n int) {
+// AwaitLines waits until a file in the user's home has one of those numbers of lines.
+func (u *User) AwaitLines(name string, counts ...int) {
 	u.T.Helper()
 	Eventually(u.T, func() error {
 		lines := u.Lines(name)
-		return Unless(len(lines) == n, "%s should have %d lines: %q", name, n, lines)
+		return Unless(slices.Contains(counts, len(lines)), "%s should have %v lines: %q", name, counts, lines)
 	})
 }
 

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"scaler/internal/machine"
+
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -22,9 +24,6 @@ func init() { runtime.LockOSThread() }
 
 // TokenVariable marks a command's descendants, wherever in the process tree they end up.
 const TokenVariable = "SCALER_PROCESS"
-
-// clockTick is the unit of start times in /proc, the same on every architecture that Go supports.
-const clockTick = 10 * time.Millisecond
 
 // Family is all the descendants of this process. There may be only one, and it must start them all.
 type Family struct {
@@ -51,13 +50,12 @@ func NewFamily() (*Family, error) {
 }
 
 func (f *Family) register() (token string) {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // cannot fail for this clock
+	now := machine.Uptime()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.last++
 	token = f.prefix + strconv.Itoa(f.last)
-	f.live[token] = uint64(time.Duration(now.Nano()) / clockTick)
+	f.live[token] = uint64(now / machine.ClockTick)
 	return token
 }
 

@@ -13,7 +13,8 @@ import (
 )
 
 // A failure is held back for a moment while its node might be at fault. A streak of them stops the
-// sweep from using that node, and a few of the tasks run elsewhere to show whose fault it is.
+// sweep from using that node, and one of the tasks runs elsewhere to show whose fault it is: if it
+// succeeds, two more do.
 const (
 	// limbo is how long a failure waits for a streak to form, and evidenceWait how long a streak
 	// waits for a sign that tasks work elsewhere.
@@ -21,7 +22,6 @@ const (
 	evidenceWait = 30 * time.Second
 	// A streak is minStreak failures, or more if tasks fail elsewhere too. Past maxStreak it proves nothing.
 	minStreak, maxStreak = 3, 50
-	trialTasks           = 3
 	banTime              = 24 * time.Hour
 )
 
@@ -190,9 +190,11 @@ func (s *State) weigh(sw *sweepState, node *fortune) (ruling ledger.Ruling, due 
 	more := sw.tasks.counts[sweep.Queued] > 0 && sw.hold.Hold == sweep.Released
 	tooMany := sw.terms.Limits.MaxFailures > 0 && sw.failures+sw.tasks.counts[doubted] >= sw.terms.Limits.MaxFailures
 	switch {
-	case s.isBad(node.site), node.streak > 0 && (node.overturned > trialTasks/2 || tried && node.overturned > node.upheld):
+	case node.streak > 0 && tried && node.overturned == 1 && node.upheld == 0 && len(node.doubted) > 0 && !s.isBad(node.site):
+		return ledger.OnTrial, true // one success could be luck
+	case s.isBad(node.site), node.streak > 0 && (node.overturned >= 2 || tried && node.overturned > node.upheld):
 		return ledger.Excused, true
-	case node.streak == 0, node.upheld > trialTasks/2, tried, len(node.doubted)+len(node.trials) == 0:
+	case node.streak == 0, tried, len(node.doubted)+len(node.trials) == 0:
 		return ledger.Charged, true
 	case len(node.trials) > 0:
 		return ledger.Charged, !s.hasAlternative(sw, node.site, node.class)
@@ -221,7 +223,7 @@ func (sw *sweepState) runningAround(site string, now time.Time) (here, elsewhere
 func (s *State) rule(sw *sweepState, node *fortune, ruling ledger.Ruling) {
 	positions := slices.Sorted(maps.Keys(node.doubted))
 	if ruling == ledger.OnTrial {
-		positions = positions[:min(len(positions), trialTasks)]
+		positions = positions[:min(len(positions), 1+node.overturned)]
 	}
 	for _, position := range slices.Sorted(maps.Keys(node.trials)) {
 		if sw.tasks.get(position).state() == sweep.Queued {

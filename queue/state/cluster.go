@@ -19,6 +19,8 @@ type Cluster struct {
 	Pools []wire.Pool
 	// Shared is the resources that are counted across all pools.
 	Shared map[string]int
+	// byHand reports whether a pilot that was started by hand has room for a task. It may be nil.
+	byHand func(sweep.Size) bool
 }
 
 // SetCluster says which pools exist.
@@ -30,6 +32,11 @@ func (s *State) SetCluster(cluster Cluster) {
 		s.epoch++
 	}
 	s.cluster = cluster
+	s.cluster.byHand = func(size sweep.Size) bool {
+		return slices.ContainsFunc(s.pilotsInOrder(), func(pilot *pilotState) bool {
+			return pilot.Pool == ManualPool && pilot.Size.Holds(size, cluster.Shared)
+		})
+	}
 }
 
 func (c Cluster) bit(pool string) placement.PoolSet {
@@ -160,7 +167,7 @@ func (c Cluster) admit(terms ledger.Terms, classes *sweep.Classes, partners []*s
 		if needs.Size = needs.Size.Envelope(beside); len(partners) > 0 {
 			who = "tasks that share a node (--same-node) need "
 		}
-		if c.fitting(allowed, needs, &terms.Limits)&^placement.ByHand != 0 {
+		if c.fitting(allowed, needs, &terms.Limits)&^placement.ByHand != 0 || allowed&placement.ByHand != 0 && c.byHand != nil && c.byHand(needs.Size) {
 			continue
 		}
 		text := "no pool can run this: " + who + needs.Size.String()

@@ -27,18 +27,20 @@ func (s *State) update(pilot *pilotState, change func(*ledger.Pilot)) {
 	s.write(ledger.Record{Pilot: &record})
 }
 
-func (s *State) addPilot(pool string, size sweep.Size, jobPrefix string) *pilotState {
-	record := ledger.Pilot{ID: "p" + strconv.Itoa(s.lastPilot+1), Pool: pool, Size: size, Requested: s.now}
-	if jobPrefix != "" {
-		record.JobName = jobPrefix + record.ID
-	}
+func (s *State) nextPilotID() string { return "p" + strconv.Itoa(s.lastPilot+1) }
+
+func (s *State) addPilot(pool string, size sweep.Size, jobName string) *pilotState {
+	record := ledger.Pilot{ID: s.nextPilotID(), Pool: pool, Size: size, JobName: jobName, Requested: s.now}
 	s.write(ledger.Record{Pilot: &record})
 	return s.pilots[record.ID]
 }
 
-// RequestPilot records a pilot whose job is about to be submitted, under a name with the prefix.
-func (s *State) RequestPilot(pool string, size sweep.Size, jobPrefix string) ledger.Pilot {
-	return s.addPilot(pool, size, jobPrefix).Pilot
+// RequestJob records a pilot for each node of a job that is about to be submitted, under a name with the prefix.
+func (s *State) RequestJob(pool string, size sweep.Size, nodes int, jobPrefix string) (pilots []ledger.Pilot) {
+	for name := jobPrefix + s.nextPilotID(); len(pilots) < nodes; {
+		pilots = append(pilots, s.addPilot(pool, size, name).Pilot)
+	}
+	return pilots
 }
 
 // SetJobID records the scheduler's id for a pilot's job.

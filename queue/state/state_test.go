@@ -68,7 +68,7 @@ func (w *world) submit(tasks int, change func(*wire.SubmitRequest)) error {
 
 func (w *world) join(pool int, node string) string {
 	kind := testCluster.Pools[pool]
-	id := w.RequestPilot(kind.Name, kind.Size, "job-").ID
+	id := w.RequestJob(kind.Name, kind.Size, 1, "job-")[0].ID
 	if _, err := w.Join(wire.JoinRequest{Pilot: id, Session: wire.Session(id), Node: node, Size: kind.Size}); err != nil {
 		w.Fatal(err)
 	}
@@ -272,7 +272,7 @@ func TestBrokenAndFlakyTasksBlameNoNode(t *testing.T) {
 			return succeeds
 		})
 		again := slices.DeleteFunc(w.tasks(w.State, 1), func(task wire.TaskStatus) bool { return task.Attempts == 1 })
-		if w.check(); len(w.badNodes) > 0 || w.HasWork() || len(again) > 4*trialTasks || name == "all" && len(again) > 0 {
+		if w.check(); len(w.badNodes) > 0 || w.HasWork() || len(again) > 4*3 || name == "all" && len(again) > 0 {
 			t.Errorf("%s: %d tasks ran again, and the status is %+v", name, len(again), w.Status())
 		}
 	}

@@ -99,9 +99,9 @@ func (s *State) Status() wire.Status {
 	return status
 }
 
-// Pools returns the pools, with their pauses and pilots.
+// Pools returns the pools, with their pauses and pilots. That of pilots started by hand is there while it has any.
 func (s *State) Pools() []wire.Pool {
-	pools := slices.Clone(s.cluster.Pools)
+	pools := append(slices.Clone(s.cluster.Pools), wire.Pool{Name: ManualPool, Scheduler: "none", Reason: "its pilots are started by hand"})
 	for i := range pools {
 		pool := &pools[i]
 		pool.Pause = s.pauses[pool.Name]
@@ -114,6 +114,9 @@ func (s *State) Pools() []wire.Pool {
 				pool.Running++
 			}
 		}
+	}
+	if last := len(pools) - 1; pools[last].Running == 0 {
+		return pools[:last]
 	}
 	return pools
 }
@@ -219,9 +222,9 @@ func (s *State) Idle() bool {
 		return false
 	}
 	var usable placement.PoolSet
-	for i, pool := range s.Pools() {
+	for _, pool := range s.Pools() {
 		if pool.Pause.Reason == "" || pool.Pending+pool.Running > 0 {
-			usable |= 1 << i
+			usable |= s.cluster.bit(pool.Name)
 		}
 	}
 	for _, sw := range s.active {

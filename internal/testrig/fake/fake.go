@@ -72,6 +72,10 @@ type State struct {
 	Faults []Fault
 	// Nodes is how many jobs may run at once.
 	Nodes int
+	// Reason replaces the usual one for pending. With MaxJobs live, unless that is zero, sbatch gives the Refusal.
+	Reason  string
+	MaxJobs int
+	Refusal Reply
 	// Preamble is shell that every job runs first.
 	Preamble string
 	// Peak is the most jobs that have been pending or running at once.
@@ -130,7 +134,7 @@ func (s *State) schedule() error {
 }
 
 func (j *Job) start(preamble string) error {
-	log, err := os.Create(j.Log)
+	log, err := os.OpenFile(j.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -183,7 +187,7 @@ func edit(dir string, change func(*State)) error {
 // command is one of a scheduler's commands.
 type command func(s *State, args []string) Reply
 
-var dialects = map[string]map[string]command{"slurm": slurm}
+var dialects = map[string]map[string]command{"slurm": slurm, "openpbs": pbs, "torque": pbs, "lsf": lsf}
 
 // RunIfCalled acts as a scheduler's command and exits, if this process was started as one.
 func RunIfCalled() {

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -27,6 +28,9 @@ func stdin() string {
 }
 
 func sbatch(s *State, args []string) Reply {
+	if s.MaxJobs > 0 && len(s.Live()) >= s.MaxJobs {
+		return s.Refusal
+	}
 	job := s.add(&Job{Name: option(args, "job-name"), Log: strings.ReplaceAll(option(args, "output"), "%%", "%"), Script: stdin(), Args: args})
 	job.Granted = []string{"SLURM_JOB_ID=" + strconv.Itoa(job.ID), "SLURM_CPUS_ON_NODE=" + option(args, "cpus-per-task")}
 	return Reply{Stdout: strconv.Itoa(job.ID) + "\n"}
@@ -34,12 +38,9 @@ func sbatch(s *State, args []string) Reply {
 
 func squeue(s *State, args []string) (reply Reply) {
 	words := map[Phase]string{
-		Pending: "PENDING|Resources", Running: "RUNNING|None", Completed: "COMPLETED|None", Cancelled: "CANCELLED|None", Preempted: "PREEMPTED|None",
+		Pending: "PENDING|" + cmp.Or(s.Reason, "Resources"), Running: "RUNNING|None", Completed: "COMPLETED|None", Cancelled: "CANCELLED|None", Preempted: "PREEMPTED|None",
 	}
 	names := strings.Split(option(args, "name"), ",")
-	if option(args, "jobs") != "" { // a pilot asking when its job ends
-		s.Calls["squeue"]--
-	}
 	for _, job := range s.Jobs {
 		if slices.Contains(names, job.Name) && !job.Forgotten {
 			reply.Stdout += fmt.Sprintf("%d|%s|%s\n", job.ID, job.Name, words[job.Phase])
