@@ -5,6 +5,7 @@ package autoscaler
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -235,6 +236,23 @@ func countJobs(pilots []state.PilotView) (n int) {
 	return n
 }
 
+// isSpare reports whether all the work of a pilot's job has other jobs too.
+func (p *planner) isSpare(pilot *state.PilotView) bool {
+	type work struct{ sweep, class int }
+	own, others := map[work]bool{}, map[work]bool{}
+	for _, other := range p.kept {
+		into := others
+		if other.JobName == pilot.JobName {
+			into = own
+		}
+		for _, lane := range other.Place.Lanes {
+			into[work{lane.Sweep, lane.Class}] = true
+		}
+	}
+	maps.DeleteFunc(own, func(w work, _ bool) bool { return others[w] })
+	return len(own) == 0
+}
+
 // victim returns the least valuable pilot whose work has less claim than the neediest task of another pool.
 func (p *planner) victim() (*state.PilotView, *placement.Demand) {
 	d, k, _ := p.neediest()
@@ -248,8 +266,7 @@ func (p *planner) victim() (*state.PilotView, *placement.Demand) {
 		}
 		// Work that has nothing queued frees its pilots by itself.
 		rival := p.Backlog.Strongest(&pilot.Place)
-		spare := slices.ContainsFunc(p.kept, func(other *state.PilotView) bool { return other.JobName != pilot.JobName && other.Pool == pilot.Pool })
-		if rival != nil && (rival.Priority < d.Priority || rival.Priority == d.Priority && starves && spare) {
+		if rival != nil && (rival.Priority < d.Priority || rival.Priority == d.Priority && starves && p.isSpare(pilot)) {
 			return pilot, d
 		}
 	}

@@ -61,10 +61,13 @@ func (a *Adapter) isTorque(ctx context.Context) (bool, error) {
 			return false, fmt.Errorf("%w: qstat --version says %.100q", adapters.ErrNoCluster, strings.Join(lines, " "))
 		}
 	}
-	return a.version != "pbs_version", nil
+	return !strings.HasPrefix(a.version, "pbs_version"), nil
 }
 
-var versionLine = regexp.MustCompile(`(?m)^(pbs_version|[Vv]ersion:)`)
+var versionLine = regexp.MustCompile(`(?m)^(pbs_version|[Vv]ersion:).*`)
+
+// dropsOutput matches the versions that can leave out copying a job's empty output back, which can hold its nodes for minutes.
+var dropsOutput = regexp.MustCompile(`^pbs_version = (1[89]|[2-9]\d+)\.`)
 
 // Submit implements adapters.Adapter.
 func (a *Adapter) Submit(ctx context.Context, request adapters.Request) (string, error) {
@@ -87,6 +90,9 @@ func (a *Adapter) Prepare(ctx context.Context, request adapters.Request) (adapte
 		argv = append(argv, resources(request, ofChunk, torque)...)
 	}
 	argv = append(argv, "-l", "walltime="+adapters.Clock(request.Walltime), "-N", request.Name, "-S", "/bin/sh", "-r", "n", "-m", "n", "-j", "oe", "-o", "/dev/null")
+	if err == nil && dropsOutput.MatchString(a.version) {
+		argv = append(argv, "-R", "oe")
+	}
 	return adapters.Call{Argv: argv, Stdin: adapters.Script(request)}, errors.Join(err, adapters.Refuse(request, unusable))
 }
 
