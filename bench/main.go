@@ -17,6 +17,7 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
+	only      = flag.String("figure", "", "measure this Python `FIGURE` alone: map, submit, trip, first, shared or results")
 	traceFile = flag.String("trace", "", "a CSV `FILE` with a runtime_s column, for the trace benchmark")
 )
 
@@ -27,7 +28,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"spawn", spawnRate}, {"trace", traceReplay}, {"cold", coldStart}, {"sbatch", firstSbatch}, {"array", hugeArray}, {"memory", queuedMemory},
-	{"needs", mixedDispatch}, {"watch", watchCost},
+	{"needs", mixedDispatch}, {"watch", watchCost}, {"python", pythonCalls},
 }
 
 func main() {

@@ -22,17 +22,24 @@ type site struct {
 
 func (s *site) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *site) output(args ...string) ([]byte, error) {
-	var stderr bytes.Buffer
-	cmd := exec.Command(s.binary, args...)
-	cmd.Dir, cmd.Stderr = s.dir, &stderr
+func (s *site) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = s.dir
 	cmd.Env = slices.Concat(os.Environ(), []string{"SCALER_DIR=" + s.path("state"), "SCALER_SCHEDULER=local", "SCALER_LISTEN=127.0.0.1"}, s.env)
+	return cmd
+}
+
+func outputOf(cmd *exec.Cmd) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
 	stdout, err := cmd.Output()
 	if err != nil {
-		err = fmt.Errorf("scaler %s: %w\n%s", args[0], err, &stderr)
+		err = fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
 	}
 	return stdout, err
 }
+
+func (s *site) output(args ...string) ([]byte, error) { return outputOf(s.command(s.binary, args...)) }
 
 func (s *site) scaler(args ...string) error {
 	_, err := s.output(args...)

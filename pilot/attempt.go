@@ -79,40 +79,55 @@ func (a *attempt) adopt(p *process.Process) {
 	}
 }
 
-// run runs the task to its end. Its output has gone to the outbox by then.
+// disown lets go of a process that goes on to other work, and reports whether it has been signalled.
+func (a *attempt) disown() (signalled bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	signalled, a.process = a.process != nil && a.stopped != nil, nil
+	return signalled
+}
+
+func (a *attempt) newResult() sweep.Result { return sweep.Result{Task: a.Position, Attempt: a.Attempt} }
+
+func (a *attempt) unstarted(err error) sweep.Result {
+	result := a.newResult()
+	result.Ending, result.Exit, result.Reason = sweep.Errored, notStarted, "cannot start: "+err.Error()
+	return result
+}
+
+// run runs a command to its end. Its output has gone to the outbox by then.
 func (a *attempt) run(r *runner, thread *process.Thread) sweep.Result {
-	result := sweep.Result{Task: a.Position, Attempt: a.Attempt}
 	if a.unfit = a.lease.launcher.check(a, thread); a.unfit != "" {
-		return result
+		return a.newResult()
 	}
-	started := time.Now()
-	p, err := a.lease.launcher.start(thread, a, r.hardware.gpuVariables(a.given.devices))
+	r.workers.makeWay(r.cpus, thread.Buffer)
+	var p *process.Process
+	output := a.newCapture(r.outbox)
+	err := a.lease.launcher.start(a, r.hardware.gpuVariables(a.given.devices), func(command process.Command) (err error) {
+		p, err = thread.Start(command)
+		return err
+	})
 	if err != nil {
-		result.Ending, result.Exit, result.Reason = sweep.Errored, notStarted, "cannot start: "+err.Error()
-		return result
+		return a.unstarted(err)
 	}
 	a.adopt(p)
 	defer a.setTimers(p, r.deadline)()
-
-	output := capture{outbox: r.outbox, lease: a.lease.ID, started: started, chunk: wire.Chunk{Task: a.Position}}
-	room := a.lease.Limits.MaxOutput
-	exit := p.Wait(thread.Buffer, func(stream int, data []byte) {
-		if int64(len(data)) > room {
-			data = data[:room]
-			a.stop(cause{ending: sweep.Overflowed, reason: fmt.Sprintf("printed more than %s (--max-output)", units.FormatSize(a.lease.Limits.MaxOutput))})
-		}
-		room -= int64(len(data))
-		output.write(stream, data)
-	})
-	result.Runtime = time.Since(started)
+	result := a.exited(p.Wait(thread.Buffer, output.write), r.watch)
+	result.Runtime = time.Since(output.started)
 	output.flush()
+	return result
+}
+
+// exited returns the result of a process that has ended.
+func (a *attempt) exited(exit process.Exit, watch *watch) sweep.Result {
+	result := a.newResult()
 	if result.Exit, result.Reason = describe(exit.Status); result.Exit != 0 {
 		result.Ending = sweep.Errored
 	}
 	switch {
 	case exit.OverLimit:
 		a.stop(a.overLimit())
-	case result.Exit == 128+int(syscall.SIGKILL) && !a.isStopped() && r.watch.kernelKilled():
+	case result.Exit == 128+int(syscall.SIGKILL) && !a.isStopped() && watch.kernelKilled():
 		a.stop(cause{ending: sweep.Evicted, reason: "the kernel killed it when its node ran out of memory"})
 	case exit.Status.Signaled() && int(exit.Status.Signal()) == a.lease.Limits.Checkpoint.Signal:
 		result.Reason += ": it has no handler for its --checkpoint-signal"
@@ -156,6 +171,6 @@ func (a *attempt) conclude(result *sweep.Result) {
 	case code != 0 && result.Exit == code && (a.stopped == nil || a.stopped.leaves()):
 		result.Ending, result.Reason = sweep.Requeued, "it asked to be continued"
 	case a.stopped != nil:
-		result.Ending, result.Reason = a.stopped.ending, a.stopped.reason
+		result.Ending, result.Reason, result.Value = a.stopped.ending, a.stopped.reason, nil
 	}
 }

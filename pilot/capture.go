@@ -1,10 +1,13 @@
 package pilot
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
+	"scaler/internal/units"
 	"scaler/pilot/process"
+	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
@@ -14,7 +17,9 @@ const chunkBytes = 64 << 10
 // capture gathers one attempt's output into chunks.
 type capture struct {
 	outbox  *outbox
-	lease   int
+	attempt *attempt
+	// room is how much more it may print.
+	room    int64
 	started time.Time
 
 	mu    sync.Mutex
@@ -22,10 +27,19 @@ type capture struct {
 	timer *time.Timer
 }
 
+func (a *attempt) newCapture(outbox *outbox) *capture {
+	return &capture{outbox: outbox, attempt: a, room: a.lease.Limits.MaxOutput, started: time.Now(), chunk: wire.Chunk{Task: a.Position}}
+}
+
 func (c *capture) pending() int { return len(c.chunk.Stdout) + len(c.chunk.Stderr) }
 
 // write keeps data, and waits while the outbox is full.
 func (c *capture) write(stream int, data []byte) {
+	if int64(len(data)) > c.room {
+		data = data[:c.room]
+		c.attempt.stop(cause{ending: sweep.Overflowed, reason: fmt.Sprintf("printed more than %s (--max-output)", units.FormatSize(c.attempt.lease.Limits.MaxOutput))})
+	}
+	c.room -= int64(len(data))
 	c.outbox.waitForRoom()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -55,7 +69,7 @@ func (c *capture) send() {
 		c.timer = nil
 	}
 	if size := c.pending(); size > 0 {
-		c.outbox.addOutput(c.lease, c.chunk)
+		c.outbox.addOutput(c.attempt.lease.ID, c.chunk)
 		c.chunk = wire.Chunk{Task: c.chunk.Task, Offset: c.chunk.Offset + int64(size)}
 	}
 }

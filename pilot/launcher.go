@@ -1,6 +1,7 @@
 package pilot
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"scaler/internal/codec"
 	"scaler/pilot/process"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -28,6 +30,8 @@ type launcher struct {
 	// found spares a search of PATH for each task, which is slow on a network filesystem.
 	found   atomic.Pointer[[2]string]
 	verdict verdict
+	// digest is the same for launches whose workers can stand in for each other.
+	digest string
 }
 
 func newLauncher(launch *sweep.Launch, sweepID int, site site) *launcher {
@@ -36,16 +40,18 @@ func newLauncher(launch *sweep.Launch, sweepID int, site site) *launcher {
 	if !ok {
 		path = "/usr/bin:/bin"
 	}
+	digest := sha256.Sum256(codec.Marshal(launch))
 	return &launcher{
+		digest: string(digest[:]),
 		Launch: launch, environ: shared.list(), explicit: variablesOf(launch.Env), checkEnviron: site.own.where(gpuVariable.MatchString).list(), path: path,
 	}
 }
 
-// start starts one task, with the variables that show it its GPUs.
-func (l *launcher) start(thread *process.Thread, a *attempt, gpuEntries []string) (*process.Process, error) {
+// start has a task's command started, with the variables that show it its GPUs.
+func (l *launcher) start(a *attempt, gpuEntries []string, start func(process.Command) error) error {
 	argv, err := l.Argv(a.Index, a.Values)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	command := process.Command{
 		Dir: l.Dir, Argv: argv, Env: l.taskEnviron(a, gpuEntries), MemoryLimit: a.lease.memoryLimit(), Brief: len(a.lease.Tasks) > a.lease.Slots,
@@ -54,22 +60,21 @@ func (l *launcher) start(thread *process.Thread, a *attempt, gpuEntries []string
 		command.CPUs = a.given.threads
 	}
 	if command.Path, err = l.lookPath(argv[0]); err != nil {
-		return nil, err
+		return err
 	}
 	for stream, pattern := range []sweep.Template{l.Stdout, l.Stderr} {
 		if pattern != nil {
 			if command.Files[stream], err = l.create(pattern, a.Task); err != nil {
-				return nil, err
+				return err
 			}
 			defer command.Files[stream].Close()
 		}
 	}
-	started, err := thread.Start(command)
-	if err != nil {
+	if err := start(command); err != nil {
 		l.found.Store(nil)
-		return nil, l.explain(argv[0], command.Path, err)
+		return l.explain(argv[0], command.Path, err)
 	}
-	return started, nil
+	return nil
 }
 
 func (l *launcher) taskEnviron(a *attempt, gpuEntries []string) []string {
@@ -82,8 +87,8 @@ func (l *launcher) taskEnviron(a *attempt, gpuEntries []string) []string {
 			environ = append(environ, entry)
 		}
 	}
-	for i, value := range a.Values {
-		environ = append(environ, l.Variables[i]+"="+value)
+	for i, name := range l.Variables {
+		environ = append(environ, name+"="+a.Values[i])
 	}
 	return environ
 }

@@ -78,7 +78,7 @@ func (o *outbox) addOutput(lease int, chunk wire.Chunk) {
 }
 
 func (o *outbox) addResult(lease int, result sweep.Result, urgent bool) {
-	o.add(entryBytes+len(result.Reason), urgent, func(p *parcel) {
+	o.add(entryBytes+len(result.Reason)+len(result.Value), urgent, func(p *parcel) {
 		p.lease(lease).Results = append(p.lease(lease).Results, result)
 	})
 }

@@ -97,6 +97,7 @@ func Run(config Config) error {
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2)
 	background.Go(func() {
 		p.supervise(signals, giveUp)
+		p.runner.workers.makeWay(0, make([]byte, chunkBytes))
 		p.sender.outbox.addLeaving()
 		time.AfterFunc(farewell, func() { hangUp(nil) })
 	})

@@ -25,6 +25,8 @@ type runner struct {
 	family   *process.Family
 	outbox   *outbox
 	watch    *watch
+	workers  workers
+	cpus     int
 	deadline time.Time // when tasks must stop; zero for never
 	ready    chan *attempt
 	// stopping closes when tasks are interrupted, and drained when the last has ended.
@@ -57,7 +59,7 @@ type lease struct {
 
 func newRunner(hardware *hardware, family *process.Family, outbox *outbox) *runner {
 	return &runner{
-		family: family, outbox: outbox, hardware: hardware, running: map[*attempt]bool{}, ready: make(chan *attempt, hardware.free),
+		family: family, outbox: outbox, hardware: hardware, cpus: hardware.free, running: map[*attempt]bool{}, ready: make(chan *attempt, hardware.free),
 		stopping: make(chan struct{}), drained: make(chan struct{}),
 	}
 }
@@ -83,12 +85,16 @@ func (r *runner) accept(order *wire.Lease, launcher *launcher) {
 	}
 	r.startAll()
 	if len(accepted.lane.waiting) > 0 {
-		time.AfterFunc(handBackAfter, func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.handBack(func(a *attempt) bool { return a.lease == accepted })
-		})
+		r.handBackLater(func(a *attempt) bool { return a.lease == accepted })
 	}
+}
+
+func (r *runner) handBackLater(match func(*attempt) bool) {
+	time.AfterFunc(handBackAfter, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.handBack(match)
+	})
 }
 
 // next books hardware for a waiting task, if one can start.
@@ -123,11 +129,18 @@ func (r *runner) slot() {
 	thread := r.family.Thread()
 	for a := range r.ready {
 		for a != nil {
+			lane, given := a.lease.lane, a.given
+			if a.lease.launcher.Python != nil {
+				r.runCalls(a, thread)
+				a = r.vacate(lane, given)
+				continue
+			}
 			result := a.run(r, thread)
 			if !a.isStopped() {
 				r.awaitJobSignal(result)
 			}
-			a = r.finish(a, result)
+			r.report(a, result)
+			a = r.vacate(lane, given)
 		}
 	}
 }
@@ -147,23 +160,35 @@ func (r *runner) awaitJobSignal(result sweep.Result) {
 // warn notes a sign that the scheduler is about to end the job.
 func (r *runner) warn() { r.warned.Store(time.Now().UnixNano()) }
 
-// finish reports an attempt, and returns the one that its slot should run next, if any.
-func (r *runner) finish(a *attempt, result sweep.Result) *attempt {
+func (r *runner) report(a *attempt, result sweep.Result) {
+	r.reportAll([]*attempt{a}, []sweep.Result{result})
+}
+
+// reportAll sends the results of attempts of one lane. They can wait for company while more commands do.
+func (r *runner) reportAll(attempts []*attempt, results []sweep.Result) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a.conclude(&result)
-	lane := a.lease.lane
-	lane.running--
-	r.hardware.give(a.given, lane.size)
-	delete(r.running, a)
-	r.lastBusy = time.Now()
-	if a.unfit != "" {
-		r.outbox.addUnfit(a.lease.ID, a.Position, a.unfit)
-	} else {
-		r.outbox.addResult(a.lease.ID, result, len(lane.waiting) <= lane.slots)
+	lane := attempts[0].lease.lane
+	urgent := len(lane.waiting) <= lane.slots || attempts[0].lease.launcher.Python != nil
+	for i, a := range attempts {
+		a.conclude(&results[i])
+		delete(r.running, a)
+		if a.unfit != "" {
+			r.outbox.addUnfit(a.lease.ID, a.Position, a.unfit)
+		} else {
+			r.outbox.addResult(a.lease.ID, results[i], urgent && i == len(attempts)-1)
+		}
+		r.release(a.lease)
 	}
-	r.release(a.lease)
+	r.lastBusy = time.Now()
+}
 
+// vacate takes back a slot's hardware, and returns the attempt that it should run next, if any.
+func (r *runner) vacate(lane *lane, given allotment) *attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	lane.running--
+	r.hardware.give(given, lane.size)
 	next := r.next()
 	if next == nil {
 		r.spareSlots++
@@ -181,7 +206,7 @@ func (r *runner) release(l *lease) {
 
 func (r *runner) tidy() {
 	r.lanes = slices.DeleteFunc(r.lanes, func(l *lane) bool { return l.running == 0 && len(l.waiting) == 0 })
-	if r.draining && len(r.running) == 0 && !r.finished {
+	if r.draining && len(r.lanes) == 0 && !r.finished {
 		r.finished = true
 		close(r.drained)
 	}

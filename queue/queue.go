@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -31,6 +33,8 @@ type Options struct {
 	MarkFile string
 	// SpoolFile names the file where a pilot leaves what it could not report.
 	SpoolFile func(pilot string) string
+	// ObjectsDir has a directory of large values for each key.
+	ObjectsDir string
 	// OtherFiles returns the size of all that the state directory holds outside JetStream.
 	OtherFiles func() int64
 	Server     wire.Server
@@ -106,6 +110,12 @@ func (q *Queue) recover(ctx context.Context, reader *ledger.Reader) error {
 			}
 		}
 	}
+	var objectKeys []string
+	entries, _ := os.ReadDir(q.options.ObjectsDir) // there is none until Python is used
+	for _, entry := range entries {
+		objectKeys = append(objectKeys, entry.Name())
+	}
+	q.state.AwaitOwners(objectKeys)
 	q.state.Disk().Used, err = q.diskUsed(ctx)
 	return err
 }
@@ -164,7 +174,9 @@ func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed
 			if err := q.store.Discard(ctx, key); err != nil {
 				return fmt.Errorf("deleting a sweep's data: %w", err)
 			}
+			_ = os.RemoveAll(filepath.Join(q.options.ObjectsDir, key)) // what a task is still writing goes at the next start
 		}
+		q.courier.reader.Remember(c.Draft)
 		for _, effect := range c.effects {
 			effect(ctx)
 		}

@@ -14,6 +14,13 @@ func (q *Queue) ServeClients() error {
 	return errors.Join(
 		serve(q, wire.Upload, s.Upload),
 		serve(q, wire.Submit, s.Submit),
+		serve(q, wire.Append, s.Append),
+		serve(q, wire.Own, s.Own),
+		serve(q, wire.Disown, func(key string) (wire.None, error) {
+			defer q.measure()
+			return s.Disown(key)
+		}),
+		serve(q, wire.Peek, q.progress),
 		serve(q, wire.Describe, s.Describe),
 		serve(q, wire.ListTasks, s.Tasks),
 		serve(q, wire.Cancel, s.Cancel),
@@ -45,6 +52,12 @@ func serve[Request, Reply any](q *Queue, method wire.Method[Request, Reply], dec
 	})
 }
 
+func (q *Queue) progress(sweep int) (wire.Progress, error) {
+	progress, err := q.state.Progress(sweep)
+	progress.Server = q.options.Server
+	return progress, err
+}
+
 // watcher is a client that waits for news of a sweep.
 type watcher struct {
 	sweep   int
@@ -57,8 +70,7 @@ func (q *Queue) answerWatchers(all bool) {
 		if !all && !q.options.Server.Down && !q.state.Settled(w.sweep) {
 			return false
 		}
-		progress, err := q.state.Progress(w.sweep)
-		progress.Server = q.options.Server
+		progress, err := q.progress(w.sweep)
 		q.afterCommit(func(context.Context) { w.respond(progress, err) })
 		return true
 	})

@@ -28,7 +28,7 @@ func (a *Adapter) Allocation(ctx context.Context) (allocation adapters.Allocatio
 	if err != nil {
 		return allocation, fmt.Errorf("reading PBS_NODEFILE: %w", err)
 	}
-	found, _ := a.qstat(ctx, a.Grant().JobID) // not every site lets its nodes ask
+	found, _ := a.qstat(ctx, "", a.Grant().JobID) // not every site lets its nodes ask
 	job := append(found, record{})[0].values
 	booked, lines, total := map[string]int{}, strings.Fields(string(text)), 0
 	for _, m := range chunk.FindAllStringSubmatch(job["exec_host"], -1) {
@@ -46,6 +46,8 @@ func (a *Adapter) Allocation(ctx context.Context) (allocation adapters.Allocatio
 	}
 	if limit := duration(job["Resource_List.walltime"]); limit > 0 {
 		allocation.End = startOf(job).Add(limit)
+	} else if info, err := os.Stat(os.Getenv("PBS_NODEFILE")); err == nil && adapters.Variable("PBS_WALLTIME") > 0 { // Torque writes it as the job starts
+		allocation.End = info.ModTime().Add(duration(os.Getenv("PBS_WALLTIME")))
 	}
 	return allocation, nil
 }

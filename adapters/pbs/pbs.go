@@ -115,9 +115,9 @@ func resources(request adapters.Request, ofChunk string, torque bool) []string {
 	return args
 }
 
-// qstat returns full records, with no line wrapped. It avoids JSON, which a job's variables can make
+// qstat returns full records of jobs, or of the kind -B or -Q, which Torque wants first. It avoids JSON, which a job's variables can make
 // invalid, and history, which makes OpenPBS list nothing where that is off.
-func (a *Adapter) qstat(ctx context.Context, args ...string) ([]record, error) {
+func (a *Adapter) qstat(ctx context.Context, kind string, ids ...string) ([]record, error) {
 	torque, err := a.isTorque(ctx)
 	if err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (a *Adapter) qstat(ctx context.Context, args ...string) ([]record, error) {
 	if torque {
 		unwrapped = "-1"
 	}
-	lines, err := a.runner.Run(ctx, append([]string{"qstat", "-f", unwrapped}, args...)...)
+	lines, err := a.runner.Run(ctx, slices.Concat([]string{"qstat"}, strings.Fields(kind), []string{"-f", unwrapped}, ids)...)
 	return records(lines), err
 }
 
@@ -137,7 +137,7 @@ func (a *Adapter) List(ctx context.Context, jobs []adapters.Job) (map[string]ada
 	if err != nil || len(jobs) == 0 { // given no id, qstat would list everyone's
 		return statuses, err
 	}
-	found, err := a.qstat(ctx, adapters.IDs(jobs)...)
+	found, err := a.qstat(ctx, "", adapters.IDs(jobs)...)
 	if adapters.Excuse(err, forgotten) != nil {
 		return nil, err
 	} else if len(found) == 0 && err == nil {

@@ -140,7 +140,7 @@ func (d *doctor) checkDir(remote bool) (string, error) {
 		return text, nil
 	}
 	status, err := ask(context.Background(), d.app, server.Read, wire.GetStatus, wire.None{})
-	if notices := poolNotices(status.Pools); err == nil && notices != nil {
+	if notices := client.PoolNotices(status.Pools); err == nil && notices != nil {
 		d.note(strings.Join(notices, " "))
 	}
 	if owner.PID == 0 {

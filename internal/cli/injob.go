@@ -1,22 +1,32 @@
 package cli
 
 import (
+	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"scaler/adapters/allocation"
 	"scaler/adapters/schedulers"
-	"scaler/configs"
 	"scaler/internal/server"
 	"scaler/internal/shell"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
 
+// sweepNamed returns the name of the sweep that a command is about, if it has one.
+func sweepNamed(cmd *cobra.Command, args []string) string {
+	if flag := cmd.Flag("name"); flag != nil {
+		return flag.Value.String()
+	} else if name, _, _ := strings.Cut(append(args, "")[0], ":"); cmd.ValidArgsFunction != nil && sweep.ValidateName(name) == nil {
+		return name
+	}
+	return ""
+}
+
 // usePrivateDir gives a batch job a server of its own, unless a directory is named. A named sweep is
-// meant to be found again, so it stays in the usual directory unless the job's server is up, or has it.
-func (a *app) usePrivateDir(cmd *cobra.Command, args []string) {
+// meant to be found again, so it stays in the usual directory unless `up` has started the job's server, or that has it.
+func (a *app) usePrivateDir(ctx context.Context, bringsWork bool, name string) {
 	job := server.OwnJob(a.Choices)
 	if job == "" || a.DirGiven {
 		return
@@ -24,11 +34,10 @@ func (a *app) usePrivateDir(cmd *cobra.Command, args []string) {
 	usual, private := a.Dir, a.dir().OfJob(job)
 	a.Dir = string(private)
 	belongs := private.Used()
-	if reliance(cmd) == configs.ForAll {
-		owner, _ := private.Owner() // if that fails, it has none
-		belongs = owner.PID != 0 || !cmd.Flags().Changed("name")
-	} else if name, _, _ := strings.Cut(append(args, "")[0], ":"); belongs && cmd.ValidArgsFunction != nil && sweep.ValidateName(name) == nil {
-		_, err := ask(cmd.Context(), a, server.Read, wire.Describe, name)
+	if bringsWork {
+		belongs = name == "" || server.IsStanding(private)
+	} else if belongs && name != "" {
+		_, err := ask(ctx, a, server.Read, wire.Describe, name)
 		belongs = err == nil
 	}
 	if !belongs {

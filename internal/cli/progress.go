@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"scaler/internal/units"
+	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
@@ -42,7 +43,7 @@ func (m *meter) update(p wire.Progress) error {
 	now := time.Now()
 	m.record(now, p)
 	told := map[string]bool{}
-	for _, notice := range notices(p) {
+	for _, notice := range client.Notices(p) {
 		if told[notice] = true; !m.told[notice] {
 			m.console.tell("%s", notice)
 		}
@@ -114,37 +115,4 @@ func withBar(text string, counts sweep.Counts, width int) string {
 	cells := min(30, width/5)
 	full := cells * finished(counts) / counts.Total()
 	return "[" + strings.Repeat("=", full) + strings.Repeat(" ", cells-full) + "] " + text
-}
-
-// notices says what holds a sweep up that may yet pass. What will not is left to the summary.
-func notices(p wire.Progress) (list []string) {
-	if p.Tasks.Unfinished() == 0 || p.Server.Down || standsStill(p) {
-		return nil
-	}
-	if p.Hold == sweep.Paused {
-		list = append(list, "The sweep is paused; waiting for `scaler resume "+handle(p.Sweep)+"`.")
-	}
-	if p.Waiting != "" {
-		list = append(list, "The sweep is held up: "+p.Waiting+".")
-	}
-	if p.Disk.Tight() {
-		list = append(list, diskNotice(p.Disk))
-	}
-	return append(list, poolNotices(p.Pools)...)
-}
-
-func diskNotice(disk wire.Disk) string {
-	return fmt.Sprintf("No task is started while the state directory is near its budget of %s: "+
-		"remove sweeps with `scaler rm`, or raise it with `scaler up --max-disk`.", units.FormatSize(disk.Budget))
-}
-
-func poolNotices(pools []wire.Pool) (list []string) {
-	for _, pool := range pools {
-		if pool.Pause.Reason != "" {
-			list = append(list, fmt.Sprintf("Pool %s is paused until `scaler pool resume %[1]s`: %s", pool.Name, pool.Pause.Reason))
-		} else if pool.Trouble != "" {
-			list = append(list, fmt.Sprintf("Pool %s: %s", pool.Name, pool.Trouble))
-		}
-	}
-	return list
 }

@@ -30,7 +30,7 @@ func reliance(cmd *cobra.Command) configs.Reliance {
 	switch cmd.Name() {
 	case "up", "run", "submit", "doctor":
 		return configs.ForAll
-	case "init", server.SpreadCommand, "version", "help", "bash", "zsh", "fish", "powershell":
+	case "init", bridgeName, server.SpreadCommand, "version", "help", "bash", "zsh", "fish", "powershell":
 		return configs.ForNothing
 	}
 	return configs.ForDir
@@ -78,8 +78,8 @@ func (a *app) root() *cobra.Command {
 			} else if config := cmd.Flag("config"); config.Changed {
 				a.dirFlag = " --config " + shell.Quote(config.Value.String())
 			}
-			if err == nil {
-				a.usePrivateDir(cmd, args)
+			if err == nil && reliance(cmd) != configs.ForNothing {
+				a.usePrivateDir(cmd.Context(), reliance(cmd) == configs.ForAll, sweepNamed(cmd, args))
 			}
 			return err
 		},
@@ -96,7 +96,7 @@ func (a *app) root() *cobra.Command {
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
 		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
-		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand()}},
+		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand(), a.bridgeCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -14,6 +14,7 @@ import (
 
 	"scaler/internal/server"
 	"scaler/internal/units"
+	"scaler/queue/client"
 	"scaler/queue/ledger"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -83,12 +84,12 @@ func (a *app) printStatus(status wire.Status, all bool) {
 				pool.Name, pool.Scheduler, pool.Size, pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
 		}
 	}
-	notices := poolNotices(status.Pools)
+	notices := client.PoolNotices(status.Pools)
 	for _, node := range status.BadNodes {
 		notices = append(notices, fmt.Sprintf("Node %s is set aside for a day, or until `scaler pool resume %s`: %s", node.Site, node.Pool, node.Reason))
 	}
 	if status.Disk.Tight() {
-		notices = append(notices, diskNotice(status.Disk))
+		notices = append(notices, client.DiskNotice(status.Disk))
 	}
 	for line := range strings.Lines(strings.Join(notices, "\n")) {
 		a.console.printf("! %s\n", strings.TrimRight(printable(line), " "))
@@ -138,9 +139,9 @@ func (a *app) printSweeps(sweeps []wire.Sweep, all bool) {
 	}
 	for _, s := range sweeps {
 		if s.Hold == sweep.Failing && s.Tasks.Unfinished() > 0 {
-			a.console.printf("! Sweep %s is paused until `scaler resume %[1]s`: %s\n", handle(s), printable(s.HoldReason))
+			a.console.printf("! Sweep %s is paused until `scaler resume %[1]s`: %s\n", s.Handle(), printable(s.HoldReason))
 		} else if s.Waiting != "" {
-			a.console.printf("Sweep %s: %s\n", handle(s), printable(s.Waiting))
+			a.console.printf("Sweep %s: %s\n", s.Handle(), printable(s.Waiting))
 		}
 	}
 }

@@ -23,7 +23,7 @@ func (a *app) cancelCommand() *cobra.Command {
 			}
 			change, err := ask(cmd.Context(), a, server.Read, wire.Cancel, selection)
 			if err == nil {
-				a.console.tell("Cancelled %s of sweep %s.", units.Count(change.Tasks, "task"), handle(change.Sweep))
+				a.console.tell("Cancelled %s of sweep %s.", units.Count(change.Tasks, "task"), change.Sweep.Handle())
 			}
 			return err
 		},
@@ -51,7 +51,7 @@ func (a *app) retryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		name := handle(change.Sweep)
+		name := change.Sweep.Handle()
 		switch {
 		case change.Tasks == 0:
 			a.console.tell("None of those tasks has failed or been cancelled.")

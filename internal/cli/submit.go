@@ -83,17 +83,17 @@ func (a *app) run(ctx context.Context, c *server.Connection, submission client.S
 		restore()
 		return a.cancelRun(ctx, c, submitted.Sweep)
 	case errors.Is(err, syscall.EPIPE):
-		return fmt.Errorf("nothing reads the output any more, but the sweep carries on; to stop it: scaler cancel %s%s", handle(submitted.Sweep), a.dirFlag)
+		return fmt.Errorf("nothing reads the output any more, but the sweep carries on; to stop it: scaler cancel %s%s", submitted.Handle(), a.dirFlag)
 	}
 	return err
 }
 
 func (a *app) cancelRun(ctx context.Context, c *server.Connection, running wire.Sweep) error {
-	change, err := client.Call(ctx, c.Client, wire.Cancel, wire.Selection{Sweep: handle(running)})
+	change, err := client.Call(ctx, c.Client, wire.Cancel, wire.Selection{Sweep: running.Handle()})
 	if err != nil {
-		return fmt.Errorf("sweep %s was not cancelled: %w", handle(running), err)
+		return fmt.Errorf("sweep %s was not cancelled: %w", running.Handle(), err)
 	}
-	a.console.tell("Cancelled %s. To carry on: scaler retry %s%s", units.Count(change.Tasks, "task"), handle(running), a.dirFlag)
+	a.console.tell("Cancelled %s. To carry on: scaler retry %s%s", units.Count(change.Tasks, "task"), running.Handle(), a.dirFlag)
 	return errTasksFailed
 }
 

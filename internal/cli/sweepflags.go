@@ -76,7 +76,6 @@ func newSweepFlags(flags *pflag.FlagSet) *sweepFlags {
 
 // submission checks everything that can be checked without a server. The caller closes its rows.
 func (f *sweepFlags) submission(args []string) (s client.Submission, err error) {
-	s = client.Submission{Name: f.name, Limits: f.limits, Paused: f.paused, Extend: f.extend, After: f.after}
 	argv, err := f.command(args)
 	if err = cmp.Or(err, f.check()); err != nil {
 		return s, err
@@ -85,18 +84,24 @@ func (f *sweepFlags) submission(args []string) (s client.Submission, err error) 
 	if s.Rows, maxRunning, err = f.rows.read(f.flags, template.Names(slices.Concat([]string{f.stdout, f.stderr, f.wrap}, f.needs.texts(), argv)...)); err != nil {
 		return s, err
 	}
-	s.Limits.MaxRunning = cmp.Or(s.Limits.MaxRunning, maxRunning)
 	scope := template.Scope{Fields: s.Rows.Fields, Line: f.flags.Changed("lines"), AnyCase: f.flags.Changed("csv") || f.flags.Changed("jsonl")}
+	if err = cmp.Or(f.describe(&s, scope), f.addCommand(&s, argv, scope)); err != nil {
+		s.Rows.Close()
+	}
+	s.Limits.MaxRunning = cmp.Or(s.Limits.MaxRunning, maxRunning)
+	s.Command = shorten(cmp.Or(f.script, shell.Display(argv), "{command}"), maxDisplay)
+	return s, err
+}
+
+// describe fills in all but the rows and what is run.
+func (f *sweepFlags) describe(s *client.Submission, scope template.Scope) error {
+	s.Name, s.Limits, s.Paused, s.Extend, s.After = f.name, f.limits, f.paused, f.extend, f.after
 	var problems [4]error
 	s.Limits.MaxFailures, problems[0] = parseMaxFailures(f.maxFailures, s.Rows.Count())
 	s.Limits.Needs, s.RowNeeds, problems[1] = f.needs.compile(&scope)
 	s.Limits.Labels, problems[2] = parsePairs("--label", f.labels)
-	s.Launch, problems[3] = f.launch(argv, scope, s.Rows)
-	if err = cmp.Or(problems[:]...); err != nil {
-		s.Rows.Close()
-	}
-	s.Command = shorten(cmp.Or(f.script, shell.Display(argv), "{command}"), maxDisplay)
-	return s, err
+	s.Launch, problems[3] = f.launch(scope)
+	return cmp.Or(problems[:]...)
 }
 
 func (f *sweepFlags) command(args []string) (argv []string, err error) {
@@ -118,7 +123,7 @@ func (f *sweepFlags) command(args []string) (argv []string, err error) {
 }
 
 func (f *sweepFlags) check() error {
-	if f.flags.Changed("name") {
+	if f.flags.Changed("name") || f.name != "" {
 		if err := sweep.ValidateName(f.name); err != nil {
 			return err
 		}
@@ -150,7 +155,7 @@ func parseMaxFailures(text string, tasks int) (int, error) {
 	return 0, fmt.Errorf("--max-failures %q is not a count from 1 or a share such as 5%%; 100%% never pauses", text)
 }
 
-func (f *sweepFlags) launch(argv []string, scope template.Scope, rows *client.RowSet) (launch sweep.Launch, err error) {
+func (f *sweepFlags) launch(scope template.Scope) (launch sweep.Launch, err error) {
 	launch = f.given
 	launch.Env, launch.Inherited, launch.Variables = f.env, os.Environ(), scope.Variables()
 	if launch.Host, err = os.Hostname(); err != nil {
@@ -162,23 +167,25 @@ func (f *sweepFlags) launch(argv []string, scope template.Scope, rows *client.Ro
 	if info, err := os.Stat(launch.Dir); err != nil || !info.IsDir() {
 		return launch, fmt.Errorf("--cwd: there is no directory %s", launch.Dir)
 	}
-	if len(argv) == 0 { // --commands: the row is the script
-		launch.Args = []sweep.Template{{{Text: "/bin/sh"}}, {{Text: "-c"}}, {{Form: sweep.Plain}}}
-	} else if launch.Args, err = scope.Command(argv); err != nil {
-		return launch, err
-	}
-	wrapper, err := scope.Wrapper(f.wrap)
-	if err != nil {
+	if launch.Args, err = scope.Wrapper(f.wrap); err != nil {
 		return launch, fmt.Errorf("--wrap: %w", err)
 	}
-	launch.Args = append(wrapper, launch.Args...)
-	if launch.Stdout, err = filePattern(scope, "--stdout", f.stdout, rows); err != nil {
-		return launch, err
-	}
-	if launch.Stderr, err = filePattern(scope, "--stderr", f.stderr, rows); err != nil {
-		return launch, err
-	}
 	return launch, nil
+}
+
+func (f *sweepFlags) addCommand(s *client.Submission, argv []string, scope template.Scope) (err error) {
+	args := []sweep.Template{{{Text: "/bin/sh"}}, {{Text: "-c"}}, {{Form: sweep.Plain}}} // --commands: the row is the script
+	if len(argv) > 0 {
+		if args, err = scope.Command(argv); err != nil {
+			return err
+		}
+	}
+	s.Launch.Args = append(s.Launch.Args, args...)
+	if s.Launch.Stdout, err = filePattern(scope, "--stdout", f.stdout, s.Rows); err != nil {
+		return err
+	}
+	s.Launch.Stderr, err = filePattern(scope, "--stderr", f.stderr, s.Rows)
+	return err
 }
 
 // filePattern compiles the name of an output file, and refuses one that tasks would overwrite in turn.

@@ -46,7 +46,7 @@ are tasks. Settings that you leave out stay as they were while a server is up or
 			if unfinished > 0 {
 				a.console.tell("It has %s.", units.Count(unfinished, "unfinished task"))
 			}
-			for _, notice := range poolNotices(status.Pools) {
+			for _, notice := range client.PoolNotices(status.Pools) {
 				a.console.tell("%s", notice)
 			}
 			return err

@@ -117,20 +117,12 @@ func parseSelection(text string) (selection wire.Selection, err error) {
 	return selection, err
 }
 
-// handle is the shortest way to name a sweep in a command.
-func handle(sweep wire.Sweep) string {
-	if sweep.Spec.Name != "" {
-		return sweep.Spec.Name
-	}
-	return strconv.Itoa(sweep.ID)
-}
-
 // completeSweeps offers the sweeps to a shell.
 func (a *app) completeSweeps(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if cmd.Root().PersistentPreRunE(cmd, args) == nil {
 		status, _ := ask(cmd.Context(), a, server.Read, wire.GetStatus, wire.None{}) // with no answer there is nothing to offer
 		for _, sweep := range status.Sweeps {
-			names = append(names, cobra.CompletionWithDesc(handle(sweep), shorten(sweep.Spec.Command, 60)))
+			names = append(names, cobra.CompletionWithDesc(sweep.Handle(), shorten(sweep.Spec.Command, 60)))
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp

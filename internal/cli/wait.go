@@ -44,13 +44,13 @@ The exit status is 0 if every task succeeded, 1 if any failed or was cancelled, 
 // follow shows a sweep's progress, and then how it ended.
 func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Description, follower client.Follower) error {
 	meter := newMeter(a.console, d.Tasks)
-	follower.Progress, follower.Enough = meter.update, standsStill
+	follower.Progress, follower.Enough = meter.update, client.StandsStill
 	last, err := c.Follow(ctx, d, follower)
 	a.console.hideBar()
 	if err != nil {
 		return err
 	}
-	name := handle(last.Sweep)
+	name := last.Handle()
 	summary := fmt.Sprintf("Sweep %s: %s", name, countsText(last.Tasks))
 	if last.Tasks.Unfinished() == 0 {
 		summary += " in " + units.FormatDuration(last.Finished.Sub(last.Submitted))
@@ -76,23 +76,19 @@ func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Descripti
 	return errTasksFailed
 }
 
-// standsStill reports whether a sweep has stopped in a way that its user has yet to learn of.
-func standsStill(p wire.Progress) bool {
-	usable := len(p.Pools) == 0 || slices.ContainsFunc(p.Pools, func(pool wire.Pool) bool { return !pool.Pause.Broken || pool.Running > 0 })
-	return !p.Busy && (p.Hold == sweep.Failing || p.Hold == sweep.Stopped || !usable)
-}
-
 func (a *app) whyUnfinished(p wire.Progress) error {
 	broken := slices.IndexFunc(p.Pools, func(pool wire.Pool) bool { return pool.Pause.Broken })
 	switch {
 	case p.Hold == sweep.Stopped:
 		return fmt.Errorf("the sweep was stopped by `scaler down`; to carry on: scaler up%s", a.dirFlag)
+	case p.Hold == sweep.Failing:
+		return fmt.Errorf("the sweep is paused: %s; to carry on: scaler resume %s%s", p.HoldReason, p.Handle(), a.dirFlag)
 	case p.Hold == sweep.Paused:
-		return fmt.Errorf("the sweep is paused and no server is up; to carry on: scaler resume %s%s", handle(p.Sweep), a.dirFlag)
+		return fmt.Errorf("the sweep is paused and no server is up; to carry on: scaler resume %s%s", p.Handle(), a.dirFlag)
 	case broken >= 0:
 		return fmt.Errorf("pool %s is paused: %s\nThe tasks stay queued. To try again: scaler pool resume %[1]s%[3]s\n"+
 			"To try with other settings: scaler up%[3]s --reconfigure ...\nTo give up: scaler cancel %[4]s%[3]s",
-			p.Pools[broken].Name, p.Pools[broken].Pause.Reason, a.dirFlag, handle(p.Sweep))
+			p.Pools[broken].Name, p.Pools[broken].Pause.Reason, a.dirFlag, p.Handle())
 	}
 	return fmt.Errorf("%s; to carry on: scaler up%s", downText(p.Server), a.dirFlag)
 }
@@ -103,7 +99,7 @@ func (a *app) showCancellation(ctx context.Context, c *server.Connection, d wire
 		if why := task.Why(); why != sweep.Cancelled.String() {
 			a.console.tell("  Task %d was cancelled: %s.\nRetrying what it waits for brings it back.", task.Index, why)
 		} else {
-			a.console.tell("To run them again: scaler retry %s%s", handle(d.Sweep), a.dirFlag)
+			a.console.tell("To run them again: scaler retry %s%s", d.Handle(), a.dirFlag)
 		}
 		return client.ErrStop
 	})
@@ -113,7 +109,7 @@ func (a *app) showFailures(ctx context.Context, c *server.Connection, d wire.Des
 	if failed == 0 {
 		return nil
 	}
-	d, err := client.Call(ctx, c.Client, wire.Describe, handle(d.Sweep)) // it may have been extended
+	d, err := client.Call(ctx, c.Client, wire.Describe, d.Handle()) // it may have been extended
 	if err != nil {
 		return err
 	}
@@ -141,7 +137,7 @@ func (a *app) showFailures(ctx context.Context, c *server.Connection, d wire.Des
 		return nil
 	})
 	if err == nil && failed > shown {
-		a.console.tell("  ... and %d more: scaler tasks %s --state failed%s", failed-shown, handle(d.Sweep), a.dirFlag)
+		a.console.tell("  ... and %d more: scaler tasks %s --state failed%s", failed-shown, d.Handle(), a.dirFlag)
 	}
 	return err
 }

@@ -123,7 +123,7 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 	if live && intent.Purpose == Up {
 		s.scaler.SetPolicy(resolved.policy)
 	}
-	return Welcome{Server: s.info, Setup: resolved.String(), Note: resolved.note, Started: !live}, err
+	return Welcome{Server: s.info, Setup: resolved.String(), Cores: resolved.mostCores(), Note: resolved.note, Started: !live}, err
 }
 
 func (s *server) save(next setup) error {

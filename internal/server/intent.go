@@ -38,6 +38,8 @@ type Welcome struct {
 	Server wire.Server
 	// Setup says where tasks run.
 	Setup string
+	// Cores is how many it may hold at once.
+	Cores int
 	// Note is something that the user should know.
 	Note string
 	// Started says that the server was started for this intent.

@@ -113,7 +113,7 @@ func (s *server) open(ctx context.Context) (err error) {
 		return err
 	}
 	s.queue, err = queue.Open(ctx, queue.Options{
-		Conn: s.broker.conn, MarkFile: s.Dir.MarkFile(), SpoolFile: s.Dir.SpoolFile, OtherFiles: s.Dir.OtherFiles,
+		Conn: s.broker.conn, MarkFile: s.Dir.MarkFile(), SpoolFile: s.Dir.SpoolFile, ObjectsDir: s.Dir.Objects(""), OtherFiles: s.Dir.OtherFiles,
 		Server: s.info, Log: s.Log.Named("queue"),
 	})
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 	"scaler/adapters/schedulers"
 	"scaler/autoscaler"
 	"scaler/configs"
+	"scaler/internal/statedir"
 	"scaler/internal/units"
 	"scaler/queue/sweep"
 )
@@ -99,6 +100,14 @@ func (s setup) mostNodes() (n int) {
 	return min(n, s.policy.MaxNodes)
 }
 
+// mostCores is at least as many as may be held at once.
+func (s setup) mostCores() (n int) {
+	for _, pool := range s.policy.Pools {
+		n += pool.MaxNodes * pool.Size.CPUs
+	}
+	return n
+}
+
 func (s setup) onlyLocal() bool {
 	return !slices.ContainsFunc(s.policy.Pools, func(pool autoscaler.Pool) bool { return pool.Scheduler != schedulers.Local })
 }
@@ -106,11 +115,7 @@ func (s setup) onlyLocal() bool {
 // String says where tasks will run, and how much may be held for them.
 func (s setup) String() string {
 	if s.Survey.Job != "" {
-		cores := 0
-		for _, pool := range s.policy.Pools {
-			cores += pool.MaxNodes * pool.Size.CPUs
-		}
-		return fmt.Sprintf("allocation, on the %s and %s of this job (%s)", units.Count(s.mostNodes(), "node"), units.Count(cores, "core"), s.Survey.Job)
+		return fmt.Sprintf("allocation, on the %s and %s of this job (%s)", units.Count(s.mostNodes(), "node"), units.Count(s.mostCores(), "core"), s.Survey.Job)
 	} else if s.mostNodes() == 0 {
 		return "only pilots that you start with `scaler pilot` (--max-nodes is 0)"
 	}
@@ -140,4 +145,11 @@ func (s setup) String() string {
 		text += ", account " + pool.Account
 	}
 	return fmt.Sprintf("%s, up to %s (--max-nodes) of %s, %s at a time", text, units.Count(pool.MaxNodes, "node"), cores, units.FormatDuration(pool.Walltime))
+}
+
+// IsStanding reports whether `up` has started the directory's server, and no `down` has followed.
+func IsStanding(dir statedir.Dir) bool {
+	var saved setup
+	_, _ = statedir.ReadJSON(dir.SettingsFile(), &saved) // whoever opens the directory reports any damage
+	return saved.Standing
 }

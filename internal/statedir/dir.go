@@ -41,6 +41,9 @@ func (d Dir) PilotLog(pilot string) string { return d.join("pilots", pilot+".log
 // SpoolFile is where a pilot leaves what it could not report.
 func (d Dir) SpoolFile(pilot string) string { return d.join("pilots", pilot+".spool") }
 
+// Objects is the directory of the large Python values under a key, or with none, of all.
+func (d Dir) Objects(key string) string { return d.join("objects", key) }
+
 // OfJob is the directory of a server that is private to a batch job.
 func (d Dir) OfJob(job string) Dir { return Dir(d.join("jobs", filepath.Base(job))) }
 
@@ -77,16 +80,17 @@ func (d Dir) Create() error {
 	return errors.Join(os.MkdirAll(d.locks(), 0o700), os.MkdirAll(d.join("pilots"), 0o700))
 }
 
-// OtherFiles returns the size of the logs and spools.
+// OtherFiles returns the size of the logs, spools and objects. What cannot be read is not counted.
 func (d Dir) OtherFiles() (size int64) {
-	entries, _ := os.ReadDir(d.join("pilots")) // what cannot be read is not counted
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			size += info.Size()
-		}
-	}
-	if info, err := os.Stat(d.ServerLog()); err == nil {
-		size += info.Size()
+	for _, root := range []string{d.join("pilots"), d.Objects(""), d.ServerLog()} {
+		_ = filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() {
+				if info, err := entry.Info(); err == nil {
+					size += info.Size()
+				}
+			}
+			return nil
+		})
 	}
 	return size
 }

@@ -2,6 +2,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"sync"
@@ -26,6 +27,8 @@ const (
 type Command struct {
 	Path, Dir string
 	Argv, Env []string
+	// Stdin, unless nil, replaces /dev/null.
+	Stdin *os.File
 	// Files take a stream in place of Wait's sink, where they are not nil.
 	Files [2]*os.File
 	// CPUs are those that it may run on. None: all.
@@ -67,7 +70,7 @@ func (t *Thread) Start(command Command) (_ *Process, err error) {
 			p.close()
 		}
 	}()
-	files := [3]uintptr{t.null.Fd()}
+	files := [3]uintptr{cmp.Or(command.Stdin, t.null).Fd()}
 	for stream, file := range command.Files {
 		if file != nil {
 			files[1+stream] = file.Fd()
@@ -131,23 +134,26 @@ func (p *Process) Wait(buffer []byte, sink func(stream int, data []byte)) Exit {
 				break
 			}
 			exited, checked = p.exited(unix.WNOHANG), time.Now()
-			if fd, err := unix.PidfdOpen(p.pid, 0); err == nil {
-				*signal = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
-			}
+			p.watchExit()
 		}
 	}
 	p.exited(0)
 	closePipe(&p.pipes[exitSignal])
 	p.Signal(unix.SIGKILL)
-	// A pipe holds a megabyte at most. More would be from a descendant that left the group.
-	for left := 2 << 20; left > 0 && (p.pipes[Stdout].Fd >= 0 || p.pipes[Stderr].Fd >= 0); {
-		n := p.read(0, buffer, sink)
-		if left -= n; n == 0 {
-			break
-		}
-	}
+	p.Drain(buffer, sink)
 	defer p.close()
 	return p.reap()
+}
+
+// watchExit returns the entry that signals the exit, opening it if the kernel can.
+func (p *Process) watchExit() *unix.PollFd {
+	signal := &p.pipes[exitSignal]
+	if signal.Fd < 0 {
+		if fd, err := unix.PidfdOpen(p.pid, 0); err == nil {
+			*signal = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+		}
+	}
+	return signal
 }
 
 // read takes what the pipes have within the timeout, and returns how much that was.

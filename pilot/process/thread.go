@@ -20,14 +20,18 @@ func (f *Family) Thread() *Thread {
 	return &Thread{Family: f, Buffer: make([]byte, 64<<10)}
 }
 
+func setOf(cpus []int) (set unix.CPUSet) {
+	for _, cpu := range cpus {
+		set.Set(cpu)
+	}
+	return set
+}
+
 // pin confines the thread to the CPUs or, with none, frees it.
 func (t *Thread) pin(cpus []int) {
 	wanted := t.affinity
 	if cpus != nil {
-		wanted.Zero()
-		for _, cpu := range cpus {
-			wanted.Set(cpu)
-		}
+		wanted = setOf(cpus)
 	}
 	// It fails only if the job's own CPUs have changed, and then the kernel has moved us already.
 	if wanted != t.pinned && unix.SchedSetaffinity(0, &wanted) == nil {

@@ -56,13 +56,19 @@ func (c *Client) retry(ctx context.Context, operation func(context.Context) erro
 		} else if try == maxTries {
 			return fmt.Errorf("talking to the server: %w", err)
 		}
-		c.conn.Close()
-		conn, err := c.redial(ctx)
-		if err != nil {
+		if err := c.reconnect(ctx); err != nil {
 			return err
 		}
+	}
+}
+
+func (c *Client) reconnect(ctx context.Context) error {
+	c.conn.Close()
+	conn, err := c.redial(ctx)
+	if err == nil {
 		c.conn = conn
 	}
+	return err
 }
 
 // Call makes a request, again on a new connection if it gets no answer.

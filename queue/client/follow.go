@@ -73,38 +73,33 @@ func (c *Client) asTheyFinish(ctx context.Context, d wire.Description, visit fun
 		first := seen + 1
 		seen = progress.Seq
 		return c.reader.Scan(ctx, first, seen, func(_ uint64, batch *ledger.Batch) error {
-			for sweepID, attempt := range batch.Attempts {
-				if sweepID == d.ID && attempt.Next.Finished() {
-					if err := visit(attempt); err != nil {
-						return err
-					}
-				}
-			}
-			return c.visitJudged(ctx, d, batch, visit)
+			return c.finishedIn(ctx, batch, func(sweepID int) bool { return sweepID == d.ID }, func(_ int, attempt ledger.Attempt) error { return visit(attempt) })
 		})
 	}
 }
 
-// visitJudged visits the failures that were held back until a verdict in the batch.
-func (c *Client) visitJudged(ctx context.Context, d wire.Description, batch *ledger.Batch, visit func(ledger.Attempt) error) error {
+// finishedIn visits the last attempts of the tasks that a batch finishes: by their result, or by a verdict on their node.
+func (c *Client) finishedIn(ctx context.Context, batch *ledger.Batch, wanted func(sweepID int) bool, visit func(sweepID int, attempt ledger.Attempt) error) (err error) {
 	for _, record := range batch.Records {
-		if record.Verdict == nil || record.Verdict.Sweep != d.ID {
-			continue
-		}
-		for _, judged := range record.Verdict.Tasks {
-			if !judged.Next.Finished() {
-				continue
+		if r := record.Results; r != nil && wanted(r.Sweep) {
+			for _, result := range r.Results {
+				if err == nil && result.Next.Finished() {
+					err = visit(r.Sweep, ledger.Attempt{Result: result, Where: r.Where})
+				}
 			}
-			attempt, err := c.reader.Attempt(ctx, judged.Record, d.ID, judged.Task, judged.Attempt)
-			if err == nil {
-				err = visit(attempt)
-			}
-			if err != nil {
-				return err
+		} else if v := record.Verdict; v != nil && wanted(v.Sweep) {
+			for _, judged := range v.Tasks {
+				if err == nil && judged.Next.Finished() {
+					var attempt ledger.Attempt
+					if attempt, err = c.reader.Attempt(ctx, judged.Record, v.Sweep, judged.Task, judged.Attempt); err == nil {
+						attempt.Next = judged.Next
+						err = visit(v.Sweep, attempt)
+					}
+				}
 			}
 		}
 	}
-	return nil
+	return err
 }
 
 func (c *Client) inOrder(ctx context.Context, d wire.Description, visit func(ledger.Attempt) error) func(wire.Progress, bool) error {

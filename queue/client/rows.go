@@ -7,6 +7,7 @@ import (
 	"hash"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"scaler/internal/codec"
@@ -86,14 +87,24 @@ func (s *RowSet) append(segment sweep.Segment) error {
 
 // Add adds a row.
 func (s *RowSet) Add(values []string) error {
+	if slices.ContainsFunc(values, func(value string) bool { return strings.IndexByte(value, 0) >= 0 }) {
+		return errors.New("it has a NUL byte, which no command can be given; is this a text file?")
+	}
+	return s.add(values, sweep.MaxRowBytes)
+}
+
+// AddBinary adds a row that no command will be given.
+func (s *RowSet) AddBinary(values []string) error { return s.add(values, maxBinaryRow) }
+
+// maxBinaryRow is above what the Python package sends.
+const maxBinaryRow = 1 << 20
+
+func (s *RowSet) add(values []string, most int) error {
 	size := 0
 	for _, value := range values {
-		if strings.IndexByte(value, 0) >= 0 {
-			return errors.New("it has a NUL byte, which no command can be given; is this a text file?")
-		}
 		size += len(value) + 3
 	}
-	if size > sweep.MaxRowBytes {
+	if size > most {
 		return errRowTooLarge
 	}
 	s.open, s.openRows, s.openWidest = sweep.AppendRow(s.open, values), s.openRows+1, max(s.openWidest, size)

@@ -26,6 +26,16 @@ type Submission struct {
 	Paused   bool
 	// Extend adds to the sweep of the same name the rows that it does not have yet.
 	Extend bool
+
+	// Calls, unless nil, defines a sweep of Python calls. Its Rows are only those that it lacks.
+	Calls          *Definition
+	Owner, Objects string
+}
+
+// Definition fingerprints calls, whose pickles differ from one run to the next.
+type Definition struct {
+	Code, Rows string
+	Redefine   bool
 }
 
 func digest(value any) string {
@@ -34,12 +44,16 @@ func digest(value any) string {
 }
 
 func (s *Submission) spec() sweep.Spec {
-	return sweep.Spec{Name: s.Name, Command: s.Command, Fields: s.Rows.Fields, Array: s.Rows.Array, Digests: sweep.Digests{
+	spec := sweep.Spec{Owner: s.Owner, Objects: s.Objects, Name: s.Name, Command: s.Command, Fields: s.Rows.Fields, Array: s.Rows.Array, Digests: sweep.Digests{
 		Command: digest([]any{s.Launch.Args, s.Launch.Stdout, s.Launch.Stderr}),
 		Dir:     digest(s.Launch.Dir),
 		Env:     digest(slices.Sorted(slices.Values(s.Launch.Env))),
 		Rows:    digest(s.Rows.digest.Sum(nil)),
 	}}
+	if s.Calls != nil {
+		spec.Digests.Command, spec.Digests.Rows = s.Calls.Code, s.Calls.Rows
+	}
+	return spec
 }
 
 // Submit returns once the sweep is on disk. If one of that name exists, it is resumed instead.
@@ -49,9 +63,11 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (wire.Submit
 		Paused: submission.Paused, Extend: submission.Extend, After: submission.After,
 	}
 	toSend := submission.Rows
-	existing, err := c.describeIfAny(ctx, submission.Name)
+	existing, err := c.DescribeIfAny(ctx, submission.Name)
 	if err != nil {
 		return wire.SubmitReply{}, err
+	} else if existing != nil && submission.Calls != nil {
+		request.Existing, request.Redefine = existing.Rows.Count(), submission.Calls.Redefine
 	} else if existing != nil {
 		request.Existing, toSend = existing.Rows.Count(), NewTable(nil)
 		if submission.Extend && existing.Spec.Array == submission.Rows.Array {
@@ -72,7 +88,8 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (wire.Submit
 	return Call(ctx, c, wire.Submit, request)
 }
 
-func (c *Client) describeIfAny(ctx context.Context, name string) (*wire.Description, error) {
+// DescribeIfAny returns the sweep of a name, or nil.
+func (c *Client) DescribeIfAny(ctx context.Context, name string) (*wire.Description, error) {
 	if name == "" {
 		return nil, nil
 	}

@@ -91,7 +91,8 @@ func (c *Client) Attempt(ctx context.Context, d wire.Description, task Task, num
 	return c.reader.Attempt(ctx, task.record, d.ID, task.Position, number)
 }
 
-// Values returns a task's row.
+// Values returns the values of a task's fields.
 func (c *Client) Values(ctx context.Context, d wire.Description, task Task) ([]string, error) {
-	return c.reader.Values(ctx, d.Rows, task.Position)
+	row, err := c.Row(ctx, d, task.Position)
+	return row[:min(len(row), len(d.Spec.Fields))], err
 }

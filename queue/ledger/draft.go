@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"strings"
 	"time"
 
 	"scaler/internal/codec"
@@ -60,6 +61,15 @@ func (d *Draft) Batches(yield func(uint64, Batch) bool) {
 	}
 }
 
+// Rows yields the packs of rows in the draft, each with its sequence.
+func (d *Draft) Rows(yield func(uint64, []byte) bool) {
+	for i, message := range d.data {
+		if strings.HasSuffix(message.subject, rowsKind) && !yield(d.base.Data+uint64(i)+1, message.encoded) {
+			return
+		}
+	}
+}
+
 // Add drafts a record, which must not change afterwards, and returns the sequence of its batch.
 func (d *Draft) Add(now time.Time, record Record) uint64 {
 	if len(d.batches) == 0 || d.batches[len(d.batches)-1].size >= batchBytes {
@@ -83,6 +93,8 @@ func (r Record) roughSize() int {
 		size += 11 * len(r.Lease.Tasks)
 	case r.Return != nil:
 		size += 5 * len(r.Return.Tasks)
+	case r.Append != nil:
+		size += 32 * len(r.Append.Rows)
 	case r.Output == nil:
 		size = len(codec.Marshal(r))
 	}
@@ -109,7 +121,7 @@ func (d *Draft) AddOutput(key string, piece Piece) uint64 {
 	}
 	pack := &d.data[i]
 	pack.pieces = append(pack.pieces, piece)
-	pack.size += 24 + len(piece.Stdout) + len(piece.Stderr)
+	pack.size += 24 + len(piece.Stdout) + len(piece.Stderr) + len(piece.Value)
 	return d.base.Data + uint64(i) + 1
 }
 

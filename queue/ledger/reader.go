@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -100,11 +99,11 @@ func (r *Reader) Scan(ctx context.Context, first, last uint64, visit func(seq ui
 			return err
 		}
 		for _, payload := range payloads {
-			var batch Batch
-			if err := codec.Unmarshal(payload, &batch); err != nil || batch.Format != Format {
-				return fmt.Errorf("ledger message %d is not in format %d: use the version of scaler that wrote this state directory", seq, Format)
+			batch, err := decodeBatch(seq, payload)
+			if err == nil {
+				err = visit(seq, batch)
 			}
-			if err := visit(seq, &batch); err != nil {
+			if err != nil {
 				return err
 			}
 			seq++
@@ -136,6 +135,15 @@ func cached[V any](cache *lru.Cache[uint64, V], seq uint64, load func() (V, erro
 func (r *Reader) Launch(ctx context.Context, seq uint64) (*sweep.Launch, error) {
 	launch := new(sweep.Launch)
 	return launch, r.decode(ctx, seq, launch)
+}
+
+// Remember spares reading back rows that have just been written.
+func (r *Reader) Remember(draft *Draft) {
+	for seq, data := range draft.Rows {
+		if pack, err := sweep.OpenPack(data); err == nil {
+			r.rows.Add(seq, pack)
+		}
+	}
 }
 
 // Values reads the row at a position.

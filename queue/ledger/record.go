@@ -39,9 +39,10 @@ type Record struct {
 	Verdict *Verdict   `cbor:"13,keyasint,omitempty"`
 	Unfit   *Unfit     `cbor:"14,keyasint,omitempty"`
 	BadNode *BadNode   `cbor:"15,keyasint,omitempty"`
+	Append  *Append    `cbor:"16,keyasint,omitempty"`
 }
 
-// Submit creates a sweep or, for one that exists, replaces its launch, terms and classes, adds
+// Submit creates a sweep or, for one that exists, replaces its launch, definition, terms and classes, adds
 // rows, and queues again the tasks that failed or were cancelled.
 type Submit struct {
 	Sweep int `cbor:"1,keyasint"`
@@ -54,6 +55,12 @@ type Submit struct {
 	Classes sweep.Classes `cbor:"7,keyasint,omitzero"`
 	After   After         `cbor:"8,keyasint,omitzero"`
 	Paused  bool          `cbor:"9,keyasint,omitempty"`
+}
+
+// Append adds rows to a sweep, and changes nothing else.
+type Append struct {
+	Sweep int        `cbor:"1,keyasint"`
+	Rows  sweep.Rows `cbor:"2,keyasint"`
 }
 
 // After names the sweeps that a sweep's tasks wait for. What follows from it is part of the format:
@@ -240,4 +247,5 @@ type Piece struct {
 	Previous uint64 `cbor:"3,keyasint,omitempty"`
 	Stdout   []byte `cbor:"4,keyasint,omitempty"`
 	Stderr   []byte `cbor:"5,keyasint,omitempty"`
+	Value    []byte `cbor:"6,keyasint,omitempty"`
 }

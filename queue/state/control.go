@@ -45,12 +45,25 @@ func (s *State) Cancel(selection wire.Selection) (wire.Change, error) {
 	if err != nil {
 		return wire.Change{}, err
 	}
+	if selection.Unstarted {
+		live, all := sw.liveAttempts(s.now), selected.Tasks
+		selected.Tasks = nil
+		for position := range all.All {
+			if live[position] == nil {
+				selected.Tasks = selected.Tasks.Add(position)
+			}
+		}
+	}
 	before := sw.unfinished()
-	s.write(ledger.Record{Cancel: selected})
+	s.cancel(sw, selected.Tasks)
+	return wire.Change{Sweep: sw.status(), Tasks: before - sw.unfinished()}, nil
+}
+
+func (s *State) cancel(sw *sweepState, tasks sweep.Spans) {
+	s.write(ledger.Record{Cancel: &ledger.Selection{Sweep: sw.id, Tasks: tasks}})
 	for _, lease := range inOrder(sw.leases) {
 		s.killVoid(lease)
 	}
-	return wire.Change{Sweep: sw.status(), Tasks: before - sw.unfinished()}, nil
 }
 
 // Retry queues the selected tasks that failed or were cancelled.
@@ -145,17 +158,21 @@ func (s *State) Remove(request wire.RemoveRequest) (wire.Sweep, error) {
 			return wire.Sweep{}, fmt.Errorf("sweep %s follows sweep %s to its nodes, and may need it to run again: cancel %[1]s first", next.handle(), request.Sweep)
 		}
 	}
-	if n := sw.unfinished(); n > 0 {
-		if !request.Force {
-			return wire.Sweep{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", request.Sweep, units.Count(n, "unfinished task"))
-		}
-		if _, err := s.Cancel(wire.Selection{Sweep: request.Sweep}); err != nil {
-			return wire.Sweep{}, err
-		}
+	if n := sw.unfinished(); n > 0 && !request.Force {
+		return wire.Sweep{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", request.Sweep, units.Count(n, "unfinished task"))
+	}
+	s.remove(sw)
+	return sw.status(), nil
+}
+
+func (s *State) remove(sw *sweepState) {
+	if sw.unfinished() > 0 {
+		s.cancel(sw, sw.rows.All())
 	}
 	s.write(ledger.Record{Remove: &ledger.Selection{Sweep: sw.id}})
-	s.outcome.Discards = append(s.outcome.Discards, sw.keys...)
-	return sw.status(), nil
+	if s.outcome.Discards = append(s.outcome.Discards, sw.keys...); sw.spec.Objects != "" && sw.spec.Owner == "" {
+		s.outcome.Discards = append(s.outcome.Discards, sw.spec.Objects)
+	}
 }
 
 // PausePoolByName pauses or resumes a pool for the user. Resuming also takes back its bad nodes.

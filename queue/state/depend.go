@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -197,12 +196,7 @@ func (sw *sweepState) startOver(position int) {
 }
 
 // handle is how a user names the sweep.
-func (sw *sweepState) handle() string {
-	if sw.spec.Name != "" {
-		return sw.spec.Name
-	}
-	return strconv.Itoa(sw.id)
-}
+func (sw *sweepState) handle() string { return wire.Sweep{ID: sw.id, Spec: sw.spec}.Handle() }
 
 // explain says why a task is blocked or cancelled, if that is not the user's doing.
 func (sw *sweepState) explain(position int) string {

@@ -114,7 +114,7 @@ func (s *State) backlog(buffer *[]placement.Kind) (backlog placement.Backlog) {
 	}
 	kinds := (*buffer)[:0]
 	for _, sw := range inOrder(s.active) {
-		if sw.tasks.counts[sweep.Queued] == 0 || sw.heldBy() != nil {
+		if sw.tasks.counts[sweep.Queued] == 0 || sw.heldBy() != nil || s.isOrphan(sw) {
 			continue
 		}
 		demand := placement.Demand{

@@ -37,6 +37,8 @@ func (s *State) applyControl(at time.Time, r ledger.Record) (changed []*sweepSta
 	case r.Submit != nil:
 		s.applySubmit(at, r.Submit)
 		one(r.Submit.Sweep)
+	case r.Append != nil:
+		one(r.Append.Sweep).applyAppend(r.Append.Rows)
 	case r.Amend != nil:
 		s.applyTerms(one(r.Amend.Sweep), r.Amend.Terms)
 	case r.Hold != nil:
@@ -103,7 +105,7 @@ func (s *State) applySubmit(at time.Time, r *ledger.Submit) {
 		s.applyRelations(sw, r.After)
 	}
 	s.byKey[r.Key] = sw
-	sw.launch = r.Launch
+	sw.launch, sw.spec.Command, sw.spec.Digests = r.Launch, r.Spec.Command, r.Spec.Digests
 	sw.keys = append(sw.keys, r.Key)
 	if !slices.Contains(sw.digests, r.Spec.Digests.Rows) {
 		sw.digests = append(sw.digests, r.Spec.Digests.Rows)

@@ -28,6 +28,10 @@ func (s *State) recordResults(lease *leaseState, results []sweep.Result) {
 		if held == nil {
 			continue
 		}
+		if result.Value != nil && !sw.removed {
+			s.storePiece(lease, held, ledger.Piece{Value: result.Value})
+		}
+		result.Value = nil
 		result.Attempt, result.Output, result.Previous = held.attempt, held.output, sw.tasks.get(result.Task).record()
 		if held.void {
 			result.Next, result.Reason = sweep.Cancelled, "cancelled"

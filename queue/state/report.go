@@ -62,13 +62,15 @@ func (s *State) storeOutput(lease *leaseState, chunks []wire.Chunk) {
 		if held == nil || chunk.Offset != held.outputSize || lease.sweep.removed {
 			continue
 		}
-		size := int64(len(chunk.Stdout) + len(chunk.Stderr))
-		held.outputSize += size
-		s.disk.Used += size
-		held.output = s.outcome.Draft.AddOutput(lease.sweep.keys[0], ledger.Piece{
-			Task: chunk.Task, Attempt: held.attempt, Previous: held.output, Stdout: chunk.Stdout, Stderr: chunk.Stderr,
-		})
+		held.outputSize += int64(len(chunk.Stdout) + len(chunk.Stderr))
+		s.storePiece(lease, held, ledger.Piece{Stdout: chunk.Stdout, Stderr: chunk.Stderr})
 	}
+}
+
+func (s *State) storePiece(lease *leaseState, held *heldTask, piece ledger.Piece) {
+	piece.Task, piece.Attempt, piece.Previous = held.position, held.attempt, held.output
+	s.disk.Used += int64(len(piece.Stdout) + len(piece.Stderr) + len(piece.Value))
+	held.output = s.outcome.Draft.AddOutput(lease.sweep.keys[0], piece)
 }
 
 // noteOutput records how far the output of attempts that go on running has come. For those that

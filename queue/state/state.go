@@ -42,6 +42,7 @@ type State struct {
 	disk    wire.Disk
 	closing bool
 	uploads map[string]*upload
+	owners  map[string]owner
 	outcome Outcome
 }
 
@@ -138,7 +139,7 @@ func New(end ledger.Position) *State {
 		sweeps: map[int]*sweepState{}, byName: map[string]*sweepState{}, byKey: map[string]*sweepState{},
 		active: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
 		pauses: map[string]ledger.PoolPause{}, badNodes: map[string]badNode{}, booked: map[string]int{},
-		uploads: map[string]*upload{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
+		uploads: map[string]*upload{}, owners: map[string]owner{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
 	}
 }
 
@@ -149,6 +150,7 @@ func (s *State) SetTime(now time.Time) { s.now = now }
 func (s *State) Tick() {
 	s.agenda.everyone = true
 	s.expireBans()
+	s.expireOwners()
 	for _, sw := range inOrder(s.active) {
 		s.reviewNodes(sw)
 		s.pauseIfUnfit(sw)

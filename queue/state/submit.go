@@ -85,7 +85,9 @@ func (s *State) Submit(request wire.SubmitRequest) (wire.SubmitReply, error) {
 		s.dropUpload(request.Key)
 		return wire.SubmitReply{}, err
 	}
-	delete(s.uploads, request.Key)
+	if delete(s.uploads, request.Key); request.Spec.Owner != "" {
+		s.owners[request.Spec.Owner] = owner{ownerTicks, true}
+	}
 	record.Launch = s.outcome.Draft.AddLaunch(request.Key, request.Launch)
 	s.write(ledger.Record{Submit: record})
 	return wire.SubmitReply{Description: s.describe(s.sweeps[record.Sweep]), Resumed: existing != nil}, nil
@@ -94,6 +96,9 @@ func (s *State) Submit(request wire.SubmitRequest) (wire.SubmitReply, error) {
 func (s *State) checkSubmission(request wire.SubmitRequest, existing *sweepState) (record *ledger.Submit, err error) {
 	if err := s.acceptData(request.Key, len(request.Launch)); err != nil {
 		return nil, err
+	}
+	if objects := request.Spec.Objects; objects != "" && !keyForm.MatchString(objects) {
+		return nil, fmt.Errorf("%q is not a key for objects", objects)
 	}
 	if err := s.checkRows(request, existing); err != nil {
 		return nil, err
@@ -137,7 +142,7 @@ func (s *State) checkRows(request wire.SubmitRequest, existing *sweepState) erro
 			return errors.New("the server restarted while the rows were being sent, and nothing was submitted: submit again")
 		}
 	}
-	if total < 1 || total > sweep.MaxTasks {
+	if total < 1 && request.Spec.Owner == "" || total > sweep.MaxTasks {
 		return fmt.Errorf("the sweep would have %d tasks: it may have 1 to %d", total, sweep.MaxTasks)
 	}
 	return request.Classes.Validate(total)
@@ -146,6 +151,9 @@ func (s *State) checkRows(request wire.SubmitRequest, existing *sweepState) erro
 // checkSame refuses a resubmission that is not the sweep that its name stands for.
 func (sw *sweepState) checkSame(request wire.SubmitRequest) error {
 	was, now := sw.spec.Digests, request.Spec.Digests
+	if request.Redefine {
+		was = now
+	}
 	var difference, remedy string
 	switch {
 	case was.Command != now.Command:
@@ -161,6 +169,6 @@ func (sw *sweepState) checkSame(request wire.SubmitRequest) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("sweep %s exists with %s: %schoose another --name, or delete it with `scaler rm %[1]s`",
-		sw.spec.Name, difference, remedy)
+	return &wire.Refusal{Differs: difference, Message: fmt.Sprintf(
+		"sweep %s exists with %s: %schoose another --name, or delete it with `scaler rm %[1]s`", sw.spec.Name, difference, remedy)}
 }

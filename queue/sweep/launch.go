@@ -30,7 +30,19 @@ type Launch struct {
 	// Threads is the thread count for numerical libraries. Zero: the task's cores.
 	Threads int  `cbor:"10,keyasint,omitempty"`
 	NoPin   bool `cbor:"11,keyasint,omitempty"`
+	// Python, unless nil, says that Args start a worker, and that each row ends in a call for it.
+	Python *Python `cbor:"12,keyasint,omitempty"`
 }
+
+// Python is what a worker needs besides its calls.
+type Python struct {
+	Greeting []byte `cbor:"1,keyasint"`
+	// MaxCalls is after how many a worker is replaced. Zero: never.
+	MaxCalls int `cbor:"2,keyasint,omitempty"`
+}
+
+// CallValues is how many values at the end of a row are the call: its function, and its arguments.
+const CallValues = 2
 
 // UnsetThreads is the Threads that leaves libraries to choose for themselves.
 const UnsetThreads = -1

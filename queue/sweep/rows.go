@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -141,7 +142,9 @@ func (r Rows) Select(ranges []Range) (Spans, error) {
 			}
 		}
 	}
-	if spans == nil {
+	if len(r) == 0 {
+		return nil, errors.New("the sweep has no tasks")
+	} else if spans == nil {
 		return nil, fmt.Errorf("the sweep has no task %s: its first is %d and its last is %d", ranges[0], r.Index(0), r.Index(r.Count()-1))
 	}
 	return spans, nil

@@ -26,6 +26,10 @@ type Spec struct {
 	Digests Digests  `cbor:"4,keyasint"`
 	// Array says that the user chose the indexes; otherwise they count from 0.
 	Array bool `cbor:"5,keyasint,omitempty"`
+	// Objects is the key of the directory that holds the large values of Python calls.
+	Objects string `cbor:"6,keyasint,omitempty"`
+	// Owner is the client that it is removed with, if there is one.
+	Owner string `cbor:"7,keyasint,omitempty"`
 }
 
 // Digests fingerprint the parts that define a named sweep.

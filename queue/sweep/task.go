@@ -79,6 +79,8 @@ type Result struct {
 	NextMem int64 `cbor:"11,keyasint,omitempty"`
 	// Continues says that earlier attempts did part of the work.
 	Continues bool `cbor:"12,keyasint,omitempty"`
+	// Value is what a call returned or raised, on its way to the server, which stores it as the last piece of output.
+	Value []byte `cbor:"13,keyasint,omitempty"`
 }
 
 // Why says in words why the attempt did not succeed, or nothing if it did.

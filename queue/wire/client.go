@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"cmp"
+	"strconv"
 	"time"
 
 	"scaler/queue/ledger"
@@ -18,8 +20,13 @@ const (
 	Retry     Method[RetryRequest, Change]       = "sweep.retry"
 	Pause     Method[PauseRequest, Sweep]        = "sweep.pause"
 	Remove    Method[RemoveRequest, Sweep]       = "sweep.remove"
-	PausePool Method[PauseRequest, None]         = "pool.pause"
-	GetStatus Method[None, Status]               = "queue.status"
+	Peek      Method[int, Progress]              = "sweep.peek"
+	Append    Method[AppendRequest, None]        = "sweep.append"
+	// Own shows that an owner lives, and is answered with the ledger's last batch. Disown removes what is its.
+	Own       Method[string, uint64]     = "owner.own"
+	Disown    Method[string, None]       = "owner.disown"
+	PausePool Method[PauseRequest, None] = "pool.pause"
+	GetStatus Method[None, Status]       = "queue.status"
 )
 
 // ClientName names the connections of clients.
@@ -43,9 +50,18 @@ type SubmitRequest struct {
 	Rows     sweep.Rows
 	Existing int
 	Extend   bool
+	// Redefine keeps what is done although the command, directory or environment has changed.
+	Redefine bool
 	// Classes cover the existing rows too.
 	Classes sweep.Classes
 	After   After
+}
+
+// AppendRequest adds packs, each with its segment, to an owner's sweep that has Existing rows.
+type AppendRequest struct {
+	Sweep, Existing int
+	Rows            []sweep.Segment
+	Packs           [][]byte
 }
 
 // After names the sweeps to wait for: as a whole, or task by task.
@@ -75,6 +91,9 @@ type Sweep struct {
 	Submitted, Finished time.Time
 }
 
+// Handle is the shortest way to name the sweep in a command.
+func (s Sweep) Handle() string { return cmp.Or(s.Spec.Name, strconv.Itoa(s.ID)) }
+
 // Description is a sweep with its rows, as of the ledger batch Seq.
 type Description struct {
 	Sweep
@@ -82,8 +101,8 @@ type Description struct {
 	Seq  uint64
 }
 
-// Progress is what someone who waits for a sweep wants to know, as of the ledger batch Seq. It comes
-// after a short while, or at once if the sweep ends.
+// Progress is what someone who waits for a sweep wants to know, as of the ledger batch Seq. Peek answers
+// at once, and Watch after a short while or when the sweep ends.
 type Progress struct {
 	Sweep
 	Seq    uint64
@@ -130,6 +149,8 @@ type Live struct {
 type Selection struct {
 	Sweep  string
 	Ranges []sweep.Range
+	// Unstarted leaves out tasks that are running.
+	Unstarted bool
 }
 
 // RetryRequest queues failed and cancelled tasks again. Its non-zero fields change the sweep.

@@ -20,6 +20,8 @@ type Refusal struct {
 	Message string
 	// Closing says that the server is on its way out, and that its successor may accept.
 	Closing bool
+	// Differs says how a sweep of that name exists already, if that is the reason.
+	Differs string
 }
 
 func (r *Refusal) Error() string { return r.Message }
@@ -62,8 +64,10 @@ func (m Method[Request, Reply]) Serve(conn *nats.Conn, handle func(request Reque
 	_, err := conn.Subscribe(string(m), func(message *nats.Msg) {
 		respond := func(reply Reply, err error) {
 			answer := envelope[Reply]{Reply: reply}
-			if err != nil {
-				answer.Refusal = &Refusal{Message: err.Error(), Closing: IsClosing(err)}
+			if refusal, ok := errors.AsType[*Refusal](err); ok {
+				answer.Refusal = &Refusal{Message: err.Error(), Closing: refusal.Closing, Differs: refusal.Differs}
+			} else if err != nil {
+				answer.Refusal = &Refusal{Message: err.Error()}
 			}
 			_ = message.Respond(codec.Marshal(answer)) // a caller that hears nothing asks again
 		}

@@ -49,12 +49,12 @@ func qstat(s *State, args []string) (reply Reply) {
 	case args[0] == "--version":
 		s.Calls["qstat"]--
 		return Reply{Stdout: version}
+	case args[0] == "-B":
+		return Reply{Stdout: "Server: node1\n    server_state = Active\n    default_queue = workq\n\n"}
+	case args[0] == "-Q":
+		return Reply{Stdout: "Queue: workq\n    queue_type = Execution\n    enabled = True\n    started = True\n\n"}
 	case len(args) < 3 || args[0] != "-f" || args[1] != unwrapped:
 		return Reply{Stderr: "usage: qstat\n", Exit: 2}
-	case args[2] == "-B":
-		return Reply{Stdout: "Server: node1\n    server_state = Active\n    default_queue = workq\n\n"}
-	case args[2] == "-Q":
-		return Reply{Stdout: "Queue: workq\n    queue_type = Execution\n    enabled = True\n    started = True\n\n"}
 	}
 	for _, id := range args[2:] {
 		job := s.pbsJob(id)
