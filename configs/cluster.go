@@ -202,7 +202,8 @@ func (c Choices) WouldUseOwnJob() bool {
 	elsewhere := func(p Pool) bool {
 		return p.Partition+p.Account != "" || p.Scheduler != "" && p.Scheduler != schedulers.Allocation
 	}
-	return stated["max-nodes"]+stated["partition"]+stated["account"] == "" && !(c.Files.Project && slices.ContainsFunc(c.Files.Pools, elsewhere))
+	projectSubmits := c.Files.Project && slices.ContainsFunc(c.Files.Pools, elsewhere)
+	return stated["max-nodes"]+stated["partition"]+stated["account"] == "" && !projectSubmits
 }
 
 // goesWith reports whether a pool is among those that --scheduler and --partition select.

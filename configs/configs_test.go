@@ -108,7 +108,7 @@ func TestEveryMistakeHasItsLineAndARemedy(t *testing.T) {
 		{"a.yaml", "max_nodes: 1\n---\nmax_nodes: 2", "a second document"},
 		{"a.yaml", "max_nodes = 1", "end the file's name in .hcl"},
 		{"a.yaml", "x-a: &a [*a]", "nested 16 deep"},
-		{"a.yaml", "custom:\n  submit: qsub -N {nmae}", ":2: submit: {nmae} is not a parameter: did you mean {name}?"},
+		{"a.yaml", "custom:\n  submit: qsub -N {nam}", ":2: submit: {nam} is not a parameter: did you mean {name}?"},
 		{"a.yaml", "custom:\n  cancel: qdel all", "it must pass the job's {id}"},
 		{"a.yaml", "lsf:\n  memory_unit: bytes", ":2: memory_unit: \"bytes\" is not one of KB"},
 		{"a.json", "{}", "end its name in .hcl, .yaml or .yml"},

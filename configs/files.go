@@ -182,11 +182,12 @@ func find(dir string) (path string, err error) {
 	for _, name := range FileNames {
 		candidate := filepath.Join(dir, name)
 		info, err := os.Stat(candidate)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
+		switch {
+		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR):
 			continue
-		} else if err != nil {
+		case err != nil:
 			return "", err
-		} else if path != "" {
+		case path != "":
 			return "", fmt.Errorf("there are both %s and %s: delete one, or name one with --config", path, candidate)
 		}
 		// Its setup lines would run under the user's name.

@@ -78,16 +78,16 @@ func (a *Adapter) Submit(ctx context.Context, request adapters.Request) (string,
 func (a *Adapter) Prepare(ctx context.Context, request adapters.Request) (adapters.Call, error) {
 	torque, err := a.isTorque(ctx)
 	argv := slices.Concat([]string{"qsub"}, adapters.Option("-q", request.Partition), adapters.Option("-A", request.Account))
-	var ofChunk string
+	var ofChunk strings.Builder
 	for _, arg := range request.Args {
 		if strings.HasPrefix(arg, ":") {
-			ofChunk += arg
+			ofChunk.WriteString(arg)
 		} else {
 			argv = append(argv, arg)
 		}
 	}
 	if !slices.ContainsFunc(request.Args, asksForChunks.MatchString) {
-		argv = append(argv, resources(request, ofChunk, torque)...)
+		argv = append(argv, resources(request, ofChunk.String(), torque)...)
 	}
 	argv = append(argv, "-l", "walltime="+adapters.Clock(request.Walltime), "-N", request.Name, "-S", "/bin/sh", "-r", "n", "-m", "n", "-j", "oe", "-o", "/dev/null")
 	if err == nil && dropsOutput.MatchString(a.version) {

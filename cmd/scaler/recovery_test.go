@@ -2,11 +2,14 @@ package main
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"scaler/internal/statedir"
 	"scaler/internal/testrig"
 	"scaler/internal/testrig/fake"
 )
@@ -157,4 +160,41 @@ func TestManyFirstCommandsShareOneServer(t *testing.T) {
 		run.Expect(0, "1 done")
 	}
 	expectEachOnce(u, "ended", 6)
+}
+
+// A notebook that stays open reconnects at once, and would start reader after reader ahead of `up`.
+func TestReadersLetAServerHaveTheDirectoryThatItWasPromised(t *testing.T) {
+	u := local(t)
+	u.OK("run", "true")
+	u.OK("down")
+	reader, err := statedir.Dir(u.StateDir()).Claim(true, false)
+	testrig.Must(t, err)
+	reader.Promised = true
+	testrig.Must(t, reader.Release(nil))
+	status := u.Start("status", "--json")
+	time.Sleep(300 * time.Millisecond) // its head start
+	u.OK("up")
+	if printed := status.Expect(0).Stdout; !regexp.MustCompile(`"up": ?true`).MatchString(printed) {
+		t.Errorf("a reader answered: %s", printed)
+	}
+}
+
+// The fixture was written by the first release, and must never be made again. Its key guards nothing.
+func TestAStateDirectoryOfFormat1OpensWhole(t *testing.T) {
+	u := local(t, "SCALER_NODE_CPUS=4")
+	fixture, err := filepath.Abs("testdata/format1.tar.gz")
+	testrig.Must(t, err)
+	u.Spawn("tar", "--no-same-owner", "-xzf", fixture).Expect(0)
+	if got := u.OK("logs", "table"); got != "a, b 1\nc 2\n" || !strings.Contains(u.OK("tasks", "table", "--csv"), `"a, b"`) {
+		t.Errorf("its output is %q", got)
+	}
+	if task := u.Tasks("failed")[1]; task.State != "failed" || task.Attempts != 2 || u.OK("logs", "failed:2", "--stderr") != "oops\n" {
+		t.Errorf("got %+v", task)
+	}
+	u.OK("up")
+	u.OK("resume", "held")
+	u.Start("wait", "follower").Expect(0, "3 done")
+	if got := u.OK("logs", "held") + u.OK("logs", "follower"); got != "kept 1\nkept 2\nkept 3\n1\n2\n3\n" {
+		t.Errorf("its queued tasks printed %q", got)
+	}
 }

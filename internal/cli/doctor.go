@@ -199,14 +199,16 @@ func runTrial(ctx context.Context, c *server.Connection) (string, error) {
 	case ran.Attempt > 0 && ran.Ending == sweep.Succeeded:
 		return fmt.Sprintf("it started on %s, connected and ran a task, all in %s", ran.Node, units.FormatDuration(time.Since(sent.Submitted))), nil
 	case ran.Attempt > 0:
-		return "", fmt.Errorf("it connected from %s, but its task failed: %s\nWork in a directory that the nodes can see.", ran.Node, ran.Why())
+		return "", withRemedy(fmt.Sprintf("it connected from %s, but its task failed: %s", ran.Node, ran.Why()), "Work in a directory that the nodes can see.")
 	case trouble != "":
-		return "", errors.New(trouble + "\n" + remedyFor(trouble))
+		return "", withRemedy(trouble, remedyFor(trouble))
 	case ctx.Err() != nil:
-		return "", fmt.Errorf("it did not start in time (%s)\nThe queue may just be busy: raise --timeout, or try another --pool.", pool.Reason)
+		return "", withRemedy(fmt.Sprintf("it did not start in time (%s)", pool.Reason), "The queue may just be busy: raise --timeout, or try another --pool.")
 	}
 	return "", err
 }
+
+func withRemedy(trouble, remedy string) error { return errors.New(trouble + "\n" + remedy) }
 
 func remedyFor(trouble string) string {
 	for _, known := range [][2]string{

@@ -81,6 +81,9 @@ func (c Connector) reach(ctx context.Context, intent Intent) (*nats.Conn, Welcom
 			c.Tell("The server was killed; starting it again.")
 			intent.Purpose = Continue
 		}
+		if owner.Promised && intent.Purpose == Read && time.Since(wait.began) < greetingWait && wait.pause(ctx) {
+			continue
+		}
 		if owner.PID != 0 {
 			var conn *nats.Conn
 			var welcome Welcome

@@ -70,7 +70,7 @@ func (s *server) greet(ctx context.Context, intent Intent) (Welcome, error) {
 	case intent.Purpose == Read || (intent.Purpose == Down && !s.lock.Reader):
 		return Welcome{Server: s.info, Setup: s.setup.String()}, nil
 	case s.lock.Reader:
-		s.closing = true // to make way for a real server, which the reader's clients will find
+		s.closing, s.lock.Promised = true, true // to make way for a real server, which the reader's clients will find
 	}
 	if s.closing {
 		return Welcome{}, wire.ErrClosing

@@ -32,6 +32,8 @@ type Owner struct {
 	Started   uint64 `json:"started,omitempty"`
 	// Reader says that it answers clients while no server is up, and runs nothing.
 	Reader bool `json:"reader,omitempty"`
+	// Promised says that a reader has made way for a server, which no other reader should beat to it.
+	Promised bool `json:"promised,omitempty"`
 	// Last is how the last server before it ended.
 	Last Parting `json:"last,omitzero"`
 
@@ -211,6 +213,6 @@ func (l *Lock) Release(cause error) error {
 			l.Last.Error = fmt.Sprintf("%.600s", cause) // some filesystems allow a link only 1 KiB
 		}
 	}
-	_, err := l.dir.succeed(l.number, Owner{Last: l.Last})
+	_, err := l.dir.succeed(l.number, Owner{Last: l.Last, Promised: l.Promised})
 	return err
 }

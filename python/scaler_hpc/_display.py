@@ -19,8 +19,8 @@ Progress = Mapping[str, Any]
 
 
 def text(value: Any, length: int) -> str:
-    if not isinstance(value, (str, int, float, tuple, type(None))) and getattr(value, "ndim", 0):
-        return f"<{type(value).__name__} {value.shape}>"
+    if not isinstance(value, (str, int, float, tuple, type(None))) and (shape := getattr(value, "shape", None)):
+        return f"<{type(value).__name__} {shape}>"
     shown = str(value)
     return shown if len(shown) <= length else shown[: length - 3] + "..."
 

@@ -75,7 +75,8 @@ class Executor(concurrent.futures.Executor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Queues a call. A future among its arguments is waited for, and replaced by its result."""
         self._check_open()
-        session, future = self._session, Future[T]()
+        session = self._session
+        future: Future[T] = Future()
         try:
             function, arguments = session.function(fn, self._packer), self._packer.pack([args, kwargs] if kwargs else args)
         except Exception as error:

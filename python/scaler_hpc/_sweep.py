@@ -139,7 +139,7 @@ class Sweep(Generic[T]):
         failures = [(index, value) for index, returned, value in outcomes if not returned]
         if failures and not return_exceptions:
             index, error = failures[0]
-            note = f"Task {index} of sweep {self._handle} is the first of {len(failures)} that failed; return_exceptions=True gives all."
+            note = f"Task {index} of sweep {self._handle} is the first of {len(failures)} failures; see return_exceptions."
             error.__notes__ = [*getattr(error, "__notes__", ()), note]
             raise error
         return [value for _, _, value in outcomes]

@@ -11,10 +11,14 @@ import pytest
 
 from scaler_hpc import Executor, _bridge
 
+ON_LAB = "TESTRIG_LAB" in os.environ
+"""The Go tests have started a private SLURM for these to use."""
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    for name, value in {"HOME": tmp_path, "SCALER_SCHEDULER": "local", "SCALER_NODE_CPUS": 4, "SCALER_MAX_NODES": 2}.items():
+    scheduler = "slurm" if ON_LAB else "local"
+    for name, value in {"HOME": tmp_path, "SCALER_SCHEDULER": scheduler, "SCALER_NODE_CPUS": 4, "SCALER_MAX_NODES": 2}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(_bridge.__file__).parents[1]), str(Path(__file__).parent)]))
     monkeypatch.chdir(tmp_path)

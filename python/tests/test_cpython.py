@@ -1,5 +1,7 @@
 """CPython's own tests of executors and pools, from the installed interpreter, against ours."""
 
+import importlib
+import os
 import time
 import unittest
 
@@ -7,13 +9,14 @@ import pytest
 
 from scaler_hpc import Executor, Pool
 
-try:
-    from test import _test_multiprocessing
-    from test.test_concurrent_futures import executor, test_as_completed, test_wait
-except ImportError:
-    pytest.skip(
-        "needs an interpreter with CPython's test package, as 3.13 from python.org or conda-forge has", allow_module_level=True
-    )
+find = importlib.import_module if "TESTRIG_NO_SKIPS" in os.environ else pytest.importorskip
+pools, futures = find("test._test_multiprocessing"), find("test.test_concurrent_futures")
+
+
+def suite(module, name):
+    """Newer interpreters have split that module into a package."""
+    return getattr(find(f"{futures.__name__}.{module}") if hasattr(futures, "__path__") else futures, name)
+
 
 NEED_FIVE = {"node_cpus": 5, "max_nodes": 1}
 
@@ -30,19 +33,19 @@ class OnOurs(unittest.TestCase):
         list(self.executor.map(time.sleep, [0.2] * 5))  # their timings expect warm workers
 
 
-class TestExecutor(executor.ExecutorTest, OnOurs):
+class TestExecutor(suite("executor", "ExecutorTest"), OnOurs):
     pass
 
 
-class TestWait(test_wait.WaitTests, OnOurs):
+class TestWait(suite("test_wait", "WaitTests"), OnOurs):
     pass
 
 
-class TestAsCompleted(test_as_completed.AsCompletedTests, OnOurs):
+class TestAsCompleted(suite("test_as_completed", "AsCompletedTests"), OnOurs):
     pass
 
 
-class TestPool(_test_multiprocessing._TestPool, unittest.TestCase):
+class TestPool(pools._TestPool, unittest.TestCase):
     TYPE = "processes"
 
     # These two read or set private attributes.

@@ -57,7 +57,8 @@ def test_changes_never_pass_old_results_off_as_new(executor):
 
 
 def test_an_edited_module_is_a_change():
-    program = "import helper, scaler_hpc\nprint(scaler_hpc.Executor().sweep(lambda n: helper.f(n), [1], name='s', on_change='restart').results())"
+    program = """import helper, scaler_hpc
+print(scaler_hpc.Executor().sweep(lambda n: helper.f(n), [1], name='s', on_change='restart').results())"""
     for body, want in ("n", "[1]\n"), ("n + 1", "[2]\n"):
         Path("helper.py").write_text(f"def f(n): return {body}")
         assert output_of(program) == want

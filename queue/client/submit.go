@@ -66,7 +66,8 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (wire.Submit
 	existing, err := c.DescribeIfAny(ctx, submission.Name)
 	if err != nil {
 		return wire.SubmitReply{}, err
-	} else if existing != nil && submission.Calls != nil {
+	}
+	if existing != nil && submission.Calls != nil {
 		request.Existing, request.Redefine = existing.Rows.Count(), submission.Calls.Redefine
 	} else if existing != nil {
 		request.Existing, toSend = existing.Rows.Count(), NewTable(nil)

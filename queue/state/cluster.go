@@ -174,13 +174,15 @@ func (c Cluster) admit(terms ledger.Terms, classes *sweep.Classes, partners []*s
 		if needs.Time > 0 {
 			text += " for " + units.FormatDuration(needs.Time)
 		}
-		for _, pool := range c.within(allowed) {
-			text += fmt.Sprintf("\n  pool %s has %s", pool.Name, strings.Join(slices.Sorted(slices.Values(c.shortfalls(pool, needs, terms.Limits.Checkpoint))), " and "))
-		}
 		if allowed&^placement.ByHand == 0 {
 			text += ", and their sweeps have no pool in common"
 		}
-		return errors.New(text)
+		lines := []string{text}
+		for _, pool := range c.within(allowed) {
+			shortfalls := slices.Sorted(slices.Values(c.shortfalls(pool, needs, terms.Limits.Checkpoint)))
+			lines = append(lines, fmt.Sprintf("  pool %s has %s", pool.Name, strings.Join(shortfalls, " and ")))
+		}
+		return errors.New(strings.Join(lines, "\n"))
 	}
 	return nil
 }

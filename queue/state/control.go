@@ -181,11 +181,12 @@ func (s *State) PausePoolByName(request wire.PauseRequest) (wire.None, error) {
 		return wire.None{}, s.cluster.errNoPool(request.Name)
 	}
 	pause := ledger.PoolPause{Pool: request.Name}
-	if request.Paused {
+	switch {
+	case request.Paused:
 		pause.Reason = "the user asked for it"
-	} else if s.closing {
+	case s.closing:
 		return wire.None{}, wire.ErrClosing
-	} else {
+	default:
 		s.pardon(func(node badNode) bool { return node.Pool == request.Name })
 	}
 	s.PausePool(pause)

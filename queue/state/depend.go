@@ -250,7 +250,7 @@ func (s *State) checkAfter(request wire.After, rows sweep.Rows, existing *sweepS
 	case after.SameNode && (len(after.Each) != 1 || len(after.All) > 0):
 		return after, errors.New("--same-node needs exactly one --after-each, and no --after: give that to the first sweep")
 	case existing != nil && len(after.All)+len(after.Each) > 0 &&
-		!(slices.Equal(after.All, existing.after.All) && slices.Equal(after.Each, existing.after.Each) && after.SameNode == existing.after.SameNode):
+		(!slices.Equal(after.All, existing.after.All) || !slices.Equal(after.Each, existing.after.Each) || after.SameNode != existing.after.SameNode):
 		return after, fmt.Errorf("sweep %s exists, and waits for other sweeps than these: choose another --name, or delete it with `scaler rm %[1]s`", existing.handle())
 	}
 	each := make([]*sweepState, len(after.Each))

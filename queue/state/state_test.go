@@ -66,14 +66,13 @@ func (w *world) submit(tasks int, change func(*wire.SubmitRequest)) error {
 	return err
 }
 
-func (w *world) join(pool int, node string) string {
+func (w *world) join(pool int, node string) {
 	kind := testCluster.Pools[pool]
 	id := w.RequestJob(kind.Name, kind.Size, 1, "job-")[0].ID
 	if _, err := w.Join(wire.JoinRequest{Pilot: id, Session: wire.Session(id), Node: node, Size: kind.Size}); err != nil {
 		w.Fatal(err)
 	}
 	w.commit()
-	return id
 }
 
 // finish ends the first task of a lease.
