@@ -13,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import IO, Any, Protocol
@@ -24,6 +25,7 @@ from ._options import Options
 PROTOCOL = 1
 RETURNED, RAISED, FAILED, CANCELLED = range(4)
 
+_GATHER = 0.001
 _SIZES = struct.Struct("<II")
 _OUTCOME = struct.Struct("<IBI")
 _ERRORS: dict[str | None, type[Exception]] = {"type": TypeError, "value": ValueError, "changed": SweepChanged}
@@ -181,10 +183,15 @@ class Bridge:
 
     def _write(self, pipe: IO[bytes]) -> None:
         with contextlib.suppress(BrokenPipeError), pipe:
-            while frame := self._outgoing.get():
-                pipe.write(frame)
-                if self._outgoing.empty():
-                    pipe.flush()
+            while True:
+                frames = [self._outgoing.get()]
+                frames += [self._outgoing.get() for _ in range(self._outgoing.qsize())]
+                pipe.write(b"".join(frames))
+                pipe.flush()
+                if b"" in frames:
+                    return
+                if not self._waiting:  # a loop of submits then shares one write, and one sync
+                    time.sleep(_GATHER)
 
     def _answers(self, pipe: IO[bytes]) -> None:
         with pipe:
