@@ -15,10 +15,14 @@ from nbclient import NotebookClient
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+def drop_limits(monkeypatch):
+    monkeypatch.delenv("SCALER_NODE_CPUS")
+    monkeypatch.delenv("SCALER_MAX_NODES")
+
+
 def run(name, monkeypatch):
     shutil.copytree(EXAMPLES / name, ".", dirs_exist_ok=True)
-    for flag in "SCALER_NODE_CPUS", "SCALER_MAX_NODES":
-        monkeypatch.delenv(flag, raising=False)
+    drop_limits(monkeypatch)
     if ON_LAB:
         scaler("init", "--force")
     return subprocess.check_output([sys.executable, "main.py"], text=True)
@@ -53,6 +57,7 @@ def test_a_pool_uses_every_node_of_its_job(monkeypatch):
     if not ON_LAB:
         assert run("pool", monkeypatch) == "pi is about 3.14; hosts: 1\n"
         return
+    drop_limits(monkeypatch)
     monkeypatch.delenv("SCALER_SCHEDULER")
     command = f"{sys.executable} {EXAMPLES / 'pool/main.py'}"
     subprocess.run(
