@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -38,7 +37,7 @@ type Queue interface {
 // Jobs says what pilots' jobs run.
 type Jobs interface {
 	// Request returns the job for the pilots. With several, it runs each one's part from a script file.
-	Request(pool Pool, name string, pilots []string) (job adapters.Request, parts []adapters.Request)
+	Request(pool Pool, asked ledger.Job, name string, pilots []string) (job adapters.Request, parts []adapters.Request)
 	Log(pilot string) string
 }
 
@@ -146,7 +145,10 @@ func (a *Autoscaler) plan() {
 		snapshot.Snapshot = s.Snapshot()
 		decision = Plan(snapshot, time.Now())
 		for _, action := range decision.Actions {
-			a.apply(s, action)
+			if pilots := action.Apply(s, a.JobPrefix); pilots != nil {
+				pool := a.pool(action.Pool)
+				pool.scheduler.enqueue(pool, pilots, action.Exclude)
+			}
 		}
 		if a.pilots = snapshot.Pilots; len(decision.Actions) > 0 {
 			a.pilots = s.Pilots()
@@ -155,10 +157,14 @@ func (a *Autoscaler) plan() {
 		for i, pool := range a.pools {
 			statuses[i] = pool.status(decision.Reasons[pool.Name])
 		}
-		s.SetCluster(state.Cluster{Pools: statuses, Shared: a.Policy.Shared})
+		s.SetCluster(state.Cluster{Pools: statuses, Shared: a.Policy.Shared, Budget: decision.Budget})
 	})
 	for _, action := range decision.Actions {
-		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", cmp.Or(action.Pilot, strconv.Itoa(action.Count)), "reason", action.Reason)
+		what := action.Pilot
+		if action.Verb == Request {
+			what = fmt.Sprintf("%d of %s for %s", action.Count, action.Job.Asked, action.Job.Walltime)
+		}
+		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", what, "reason", action.Reason)
 		if action.Misfit {
 			i := slices.IndexFunc(snapshot.Pilots, func(pilot state.PilotView) bool { return pilot.ID == action.Pilot })
 			a.pool(action.Pool).misfit(snapshot.Pilots[i].Pilot, action.Reason)
@@ -170,18 +176,19 @@ func (a *Autoscaler) pool(name string) *pool {
 	return a.pools[slices.IndexFunc(a.pools, func(p *pool) bool { return p.Name == name })]
 }
 
-func (a *Autoscaler) apply(s *state.State, action Action) {
+// Apply records an action, and returns the pilots of the job that must now be submitted, if any.
+func (action Action) Apply(s *state.State, jobPrefix string) []ledger.Pilot {
 	switch action.Verb {
 	case Request:
-		pool := a.pool(action.Pool)
-		for range action.Count / pool.NodesPerJob {
-			pool.scheduler.enqueue(pool, s.RequestJob(pool.Name, pool.Size, pool.NodesPerJob, a.JobPrefix), action.Exclude)
-		}
+		return s.RequestJob(action.Pool, action.Job, action.Count, jobPrefix)
 	case Withdraw:
 		s.End(action.Pilot, sweep.Interrupted, action.Reason)
 	case Release:
 		s.Drain(action.Pilot)
+	case Pause:
+		s.PausePool(ledger.PoolPause{Pool: action.Pool, Reason: action.Reason, Broken: true})
 	}
+	return nil
 }
 
 // do changes the queue's state. It fails only if the queue has stopped, which ends Run.

@@ -2,25 +2,27 @@ package autoscaler
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
-	"scaler/internal/units"
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
+	"scaler/queue/wire"
 )
-
-// lastCall is how long before its nodes are taken away a pool stops starting pilots.
-const lastCall = 5 * time.Second
 
 // poolPlan is a pool's part of a plan.
 type poolPlan struct {
 	*Pool
-	bit    placement.PoolSet
-	paused bool
+	wire.Estimates
+	bit           placement.PoolSet
+	paused, stuck bool
+	// waiting and newest are the ages of its oldest and youngest pending jobs, and cores the size of all that the plan keeps.
+	waiting, newest time.Duration
+	cores           int
+	// spared counts the tasks that a new pilot would be too late for. poor says that the budget refused a job.
+	spared int
+	poor   bool
 	// Its jobs in all, the pending ones, those without an id, and those that the plan keeps.
 	jobs, pending, unconfirmed, kept int
 	// imagined pilots are wanted within the limits, requested ones can be asked for now, and short more are wanted.
@@ -34,40 +36,35 @@ func (p *poolPlan) hasRoom() bool { return p.kept+p.imagined+p.NodesPerJob <= p.
 
 // surveyPools lists the pools, the smallest node first.
 func (p *planner) surveyPools() {
-	byName := map[string]*poolPlan{}
+	p.byName = map[string]*poolPlan{}
 	for i := range p.Policy.Pools {
 		pool := &poolPlan{Pool: &p.Policy.Pools[i], bit: 1 << i, exclude: map[string]bool{}}
-		pool.paused = p.Pauses[pool.Name].Reason != ""
-		p.pools, byName[pool.Name] = append(p.pools, pool), pool
+		pool.paused, pool.Estimates = p.Pauses[pool.Name].Reason != "", p.Estimates[pool.Name]
+		p.pools, p.byName[pool.Name] = append(p.pools, pool), pool
 	}
 	slices.SortStableFunc(p.pools, func(a, b *poolPlan) int { return a.Size.Compare(b.Size) })
 	for i := range p.Pilots {
 		pilot := &p.Pilots[i]
-		pool := byName[pilot.Pool]
+		pool := p.byName[pilot.Pool]
 		if pool == nil || byHand(pilot) {
 			continue
 		}
 		if pool.jobs++; pilot.Phase == ledger.Pending {
+			pool.newest = p.now.Sub(pilot.Requested)
+			pool.waiting = max(pool.waiting, pool.newest)
 			if pool.pending++; pilot.JobID == "" {
 				pool.unconfirmed++
 			}
 		}
 	}
-	for _, pilot := range p.kept {
-		if !byHand(pilot) {
-			byName[pilot.Pool].kept++
-		}
-	}
 }
 
-// smallest returns the pool of a set that has the smallest node.
-func (p *planner) smallest(set placement.PoolSet) *poolPlan {
-	for _, pool := range p.pools {
-		if set&pool.bit != 0 {
-			return pool
+func (p *planner) countKept() {
+	for _, pilot := range p.kept {
+		if pool := p.byName[pilot.Pool]; !byHand(pilot) {
+			pool.kept, pool.cores = pool.kept+1, pool.cores+pilot.Size.CPUs
 		}
 	}
-	return nil
 }
 
 // neediest returns the waiting tasks with the best claim to a new pilot, and the pool for it.
@@ -93,11 +90,11 @@ func (p *planner) neediest() (best *placement.Demand, kind *placement.Kind, pool
 	if best == nil {
 		return nil, nil, nil
 	}
-	return best, kind, p.smallest(kind.Pools & open &^ best.Closed)
+	return best, kind, p.best(kind.Pools&open&^best.Closed, best.Mean)
 }
 
-// imagine returns the pools of the new jobs that the remaining tasks would fill, the most needed first.
-func (p *planner) imagine() (wishes []*poolPlan) {
+// imagine returns the new jobs that the remaining tasks would fill, the most needed first.
+func (p *planner) imagine() (wishes []wish) {
 	room := p.Policy.MaxNodes
 	for _, pool := range p.pools {
 		room -= pool.kept
@@ -121,72 +118,22 @@ func (p *planner) imagine() (wishes []*poolPlan) {
 			p.Backlog.Fill(&placement.Pilot{Pool: pool.bit, Size: pool.Size, Life: pool.Walltime})
 		}
 		pool.imagined, room = pool.imagined+pool.NodesPerJob, room-pool.NodesPerJob
-		wishes = append(wishes, pool)
+		wishes = append(wishes, wish{pool, pilot.Lanes, p.needsWhole(pilot.Lanes)})
+	}
+	for _, pool := range p.pools {
+		for ; pool.kept+pool.imagined < pool.MinNodes && pool.hasRoom() && pool.NodesPerJob <= room; room -= pool.NodesPerJob {
+			pool.imagined, wishes = pool.imagined+pool.NodesPerJob, append(wishes, wish{pool: pool, whole: true})
+		}
 	}
 	for d, k := range p.Backlog.Waiting {
-		if pool := p.smallest(k.Pools &^ d.Closed); pool != nil {
+		if pool := p.best(k.Pools&^d.Closed, d.Mean); pool != nil {
 			pool.short += float64(p.Backlog.Startable(d, k)) / float64(p.Backlog.Capacity(pool.Size, k.Size))
 		}
 	}
 	return wishes
 }
 
-// request asks for as many of the wishes as the jobs that still exist, and each pool's condition, allow.
-func (p *planner) request(wishes []*poolPlan) {
-	room := p.Policy.MaxNodes - countJobs(p.Pilots)
-	for _, pool := range wishes {
-		room -= pool.NodesPerJob // kept for it, even if it must wait
-		if limit, _ := p.obstacle(pool); room >= 0 && pool.requested+pool.NodesPerJob <= min(limit, pool.MaxNodes-pool.jobs) {
-			pool.requested += pool.NodesPerJob
-		}
-	}
-	for _, pool := range p.pools {
-		p.decision.Reasons[pool.Name] = p.explain(pool)
-		if pool.requested == 0 {
-			continue
-		}
-		action := Action{Verb: Request, Pool: pool.Name, Count: pool.requested, Reason: "wants " + units.Count(pool.wanted(), "pilot")}
-		if !pool.Pretends {
-			action.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(p.BadNodes), maps.Keys(pool.exclude)))))
-		}
-		p.decision.Actions = append(p.decision.Actions, action)
-	}
-}
-
-func (p *poolPlan) wanted() int { return p.kept + p.imagined + int(math.Ceil(p.short)) }
-
-func (p *planner) explain(pool *poolPlan) string {
-	wants := "wants " + units.Count(pool.wanted(), "pilot")
-	switch _, obstacle := p.obstacle(pool); {
-	case pool.wanted() == 0:
-		return "no task is waiting for it"
-	case pool.wanted() == pool.kept+pool.requested:
-		return "enough pilots for the tasks"
-	case pool.paused || obstacle != "" && pool.requested < pool.imagined:
-		return wants + "; " + obstacle
-	case pool.requested < pool.imagined:
-		return wants + "; waiting for earlier jobs to end"
-	case !pool.hasRoom():
-		return fmt.Sprintf("%s; the limit is %d", wants, pool.MaxNodes)
-	}
-	return fmt.Sprintf("%s; the limit for all pools is %d", wants, p.Policy.MaxNodes)
-}
-
-// obstacle returns how many pilots the pool's condition allows to be requested now, and why so few.
-func (p *planner) obstacle(pool *poolPlan) (limit int, reason string) {
-	switch caution := p.Cautions[pool.Name]; {
-	case p.Closing:
-		return 0, "the server is shutting down"
-	case !pool.Until.IsZero() && pool.Until.Sub(p.now) < lastCall:
-		return 0, "the job that it runs in is about to end"
-	case pool.paused:
-		return 0, "the pool is paused"
-	case p.now.Before(caution.NotBefore):
-		return 0, "trying again in " + units.FormatDuration(caution.NotBefore.Sub(p.now).Truncate(time.Second)+time.Second)
-	case pool.unconfirmed > 0:
-		return 0, "waiting for the scheduler to confirm a submission"
-	case caution.OneAtATime:
-		return max(0, pool.NodesPerJob-pool.pending), "trying one first, since the last failed to start"
-	}
-	return pool.MaxNodes, ""
+// needsWhole reports whether tasks that are not yet queued will have to fit beside these.
+func (p *planner) needsWhole(lanes []placement.Lane) bool {
+	return slices.ContainsFunc(lanes, func(lane placement.Lane) bool { return p.Backlog.Demand(lane.Sweep).Partner != nil })
 }

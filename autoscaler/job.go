@@ -29,6 +29,8 @@ type job struct {
 	// since is when a poll first showed it in its present state, and sightings counts those that have.
 	since     time.Time
 	sightings int
+	// waited is when the last poll that showed it pending began.
+	waited    time.Time
 	cancelled time.Time
 	crashed   bool // it ended before any pilot joined
 }
@@ -45,6 +47,14 @@ func isHeard(pilot state.PilotView) bool   { return pilot.Phase.Joined() && pilo
 func hasLeft(pilot state.PilotView) bool   { return pilot.Left }
 
 func (j *job) requested() time.Time { return j.pilots[0].Requested }
+
+// lastUnstarted is when it was last known to hold no node.
+func (j *job) lastUnstarted() time.Time {
+	if j.ID == "" && (j.unsent || j.submitError == nil) { // it never reached the scheduler, or was refused
+		return time.Now()
+	}
+	return j.waited
+}
 
 // observe takes in what is known of one of its pilots, and reports whether the job is likely to change.
 func (j *job) observe(pilot state.PilotView) (stirred bool) {

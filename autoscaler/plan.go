@@ -13,6 +13,7 @@ import (
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
 	"scaler/queue/state"
+	"scaler/queue/wire"
 )
 
 // minPending keeps a trickle of submissions from turning into a stream of sbatch and scancel.
@@ -39,7 +40,8 @@ type Verb string
 
 // The verbs.
 const (
-	Request  Verb = "request"  // Count new pilots in Pool
+	Request  Verb = "request"  // a Job in Pool, with Count pilots
+	Pause    Verb = "pause"    // the Pool
 	Withdraw Verb = "withdraw" // the pending Pilot
 	Release  Verb = "release"  // the running Pilot, once its tasks have ended
 )
@@ -49,6 +51,7 @@ type Action struct {
 	Verb        Verb
 	Pool, Pilot string
 	Count       int
+	Job         ledger.Job
 	// Exclude lists the nodes that new pilots should stay off.
 	Exclude []string
 	// Misfit says that the pilot was of no use to the work that it was bought for.
@@ -60,6 +63,7 @@ type Action struct {
 type Decision struct {
 	Actions []Action
 	Reasons map[string]string
+	Budget  wire.Budget
 }
 
 type planner struct {
@@ -67,14 +71,18 @@ type planner struct {
 	now      time.Time
 	decision Decision
 	// kept are the pending and running pilots that no action has been taken against.
-	kept  []*state.PilotView
-	pools []*poolPlan
+	kept   []*state.PilotView
+	pools  []*poolPlan
+	byName map[string]*poolPlan
+	// By sweep: the slots that will outlast a new pilot's wait, and how long its work may take if that is known.
+	lasting  map[int]int
+	workLeft map[int]time.Duration
 }
 
 // Plan sizes the pools by packing: it places the queued tasks on running pilots, then on pending
 // ones, then on imagined ones, by the rule that the queue itself uses.
 func Plan(snapshot Snapshot, now time.Time) Decision {
-	p := &planner{Snapshot: snapshot, now: now, decision: Decision{Reasons: map[string]string{}}}
+	p := &planner{Snapshot: snapshot, now: now, decision: Decision{Reasons: map[string]string{}}, lasting: map[int]int{}, workLeft: map[int]time.Duration{}}
 	p.Backlog = p.Backlog.Clone()
 	for _, pilot := range p.Pilots {
 		if pilot.Phase <= ledger.Running {
@@ -86,14 +94,20 @@ func Plan(snapshot Snapshot, now time.Time) Decision {
 	slices.SortStableFunc(p.kept, func(a, b *state.PilotView) int {
 		return cmp.Or(cmp.Compare(b.Phase, a.Phase), cmp.Compare(a.Place.Free(), b.Place.Free()))
 	})
-	p.enforceLimits()
-	for _, pilot := range p.kept {
-		p.Backlog.Fill(&pilot.Place)
-	}
-	p.dropUnneeded()
 	p.surveyPools()
+	p.countBudget()
+	p.enforceLimits()
+	p.enforceBudget()
+	p.fill()
+	p.dropUnneeded()
+	p.countKept()
+	p.discount()
 	wishes := p.imagine()
-	p.makeRoom()
+	p.measureWork(snapshot.Backlog)
+	kept := len(p.kept)
+	if p.makeRoom(); len(p.kept) == kept {
+		p.giveWay()
+	}
 	p.request(wishes)
 	return p.decision
 }
@@ -153,9 +167,13 @@ func (p *planner) jobsInUse(inUse func(*state.PilotView) bool) map[string]bool {
 func needed(pilot *state.PilotView) bool { return !unneeded(pilot) }
 
 func (p *planner) dropUnneeded() {
-	busy := p.jobsInUse(needed)
+	limits, held := p.idleLimits(), map[string]int{}
+	busy := p.jobsInUse(func(pilot *state.PilotView) bool {
+		held[pilot.Pool]++
+		return needed(pilot) || held[pilot.Pool] <= p.byName[pilot.Pool].MinNodes
+	})
 	fresh := p.jobsInUse(func(pilot *state.PilotView) bool {
-		return pilot.Phase == ledger.Running && pilot.Idle < p.Policy.IdleTimeout
+		return pilot.Phase == ledger.Running && pilot.Idle < limits[pilot.ID]
 	})
 	p.dismiss(func(pilot *state.PilotView) string {
 		switch {
@@ -166,8 +184,8 @@ func (p *planner) dropUnneeded() {
 			}
 		case p.misfit(pilot):
 			return fmt.Sprintf("it got %s on %s, which fits no queued task", pilot.Size, pilot.Node)
-		case pilot.Idle >= p.Policy.IdleTimeout && !fresh[pilot.JobName]:
-			return "it has been idle for " + units.FormatDuration(p.Policy.IdleTimeout)
+		case pilot.Idle >= limits[pilot.ID] && !fresh[pilot.JobName]:
+			return "it has been idle for " + units.FormatDuration(limits[pilot.ID])
 		}
 		return ""
 	})
@@ -181,8 +199,9 @@ func (p *planner) misfit(pilot *state.PilotView) bool {
 	if slices.Contains(p.BadNodes, pilot.Site()) {
 		return true
 	}
+	asked := &placement.Pilot{Size: pilot.Asked}
 	for d, k := range p.Backlog.Waiting {
-		if k.Pools&pilot.Place.Pool != 0 && !p.Backlog.Holds(&pilot.Place, d, k) {
+		if k.Pools&pilot.Place.Pool != 0 && !p.Backlog.Holds(&pilot.Place, d, k) && p.Backlog.Holds(asked, d, k) {
 			return true
 		}
 	}
@@ -203,8 +222,13 @@ func (p *planner) makeRoom() {
 		}
 		anyHasRoom = anyHasRoom || wanted&pool.bit != 0 && pool.hasRoom()
 	}
-	busy := p.jobsInUse(needed)
+	busy, hedged := p.jobsInUse(needed), 0
 	p.dismiss(func(pilot *state.PilotView) string {
+		if pool := p.byName[pilot.Pool]; pilot.Phase == ledger.Pending && pool != nil && pool.stuck && anyHasRoom && pool.NodesPerJob == 1 {
+			if hedged++; hedged > p.Policy.MaxNodes/2 && wanted&pool.bit == 0 {
+				return "its pool's queue is stuck, and another pool needs its place"
+			}
+		}
 		suspect := func(d placement.Demand) bool { return d.Suspects[pilot.Place.Site] } // it may be back in use in a moment
 		inTheWay := pilot.JobName != "" && (anyHasRoom || wanted&pilot.Place.Pool != 0)
 		if inTheWay && pilot.Phase == ledger.Running && !busy[pilot.JobName] && !slices.ContainsFunc(p.Backlog.Demands, suspect) {

@@ -27,7 +27,7 @@ type bench struct {
 }
 
 func newBench(t rapid.TB, maxNodes int) *bench {
-	b := &bench{TB: t, State: state.New(ledger.Position{}), now: time.Unix(1e9, 0), policy: Policy{MaxNodes: maxNodes, IdleTimeout: 30 * time.Second, Pools: []Pool{
+	b := &bench{TB: t, State: state.New(ledger.Position{}), now: time.Unix(1e9, 0), policy: Policy{MaxNodes: maxNodes, IdleTimeout: new(30 * time.Second), Prefer: Preferences["balanced"], Pools: []Pool{
 		{Name: "gpu", Size: sweep.Size{CPUs: 32, Mem: 128, GPUs: 2000}, MaxNodes: 1, NodesPerJob: 1},
 		{Name: "big", Size: sweep.Size{CPUs: 32, Mem: 72}, MaxNodes: 2, NodesPerJob: 1},
 		{Name: "small", Size: sweep.Size{CPUs: 24, Mem: 24}, MaxNodes: 4, NodesPerJob: 1},
@@ -56,15 +56,11 @@ func (b *bench) plan(after time.Duration) Decision {
 		b.Fatalf("%+v, and then %+v", decision, again)
 	}
 	for _, action := range decision.Actions {
-		for _, pool := range b.policy.Pools {
-			for i := 0; i < action.Count && pool.Name == action.Pool; i += pool.NodesPerJob {
-				for _, pilot := range b.RequestJob(pool.Name, pool.Size, pool.NodesPerJob, "job-") {
-					b.SetJobID(pilot.ID, "1")
-				}
-			}
+		for _, pilot := range action.Apply(b.State, "job-") {
+			b.SetJobID(pilot.ID, "1")
 		}
 		b.End(action.Pilot, sweep.Interrupted, action.Reason)
-		b.Forget(action.Pilot)
+		b.Forget(action.Pilot, b.now)
 	}
 	return decision
 }
@@ -72,7 +68,7 @@ func (b *bench) plan(after time.Duration) Decision {
 func (b *bench) startJobs() {
 	for _, pilot := range b.Pilots() {
 		if pilot.Phase == ledger.Pending {
-			_, _ = b.Join(wire.JoinRequest{Pilot: pilot.ID, Session: "S", Node: pilot.ID, Size: pilot.Size})
+			_, _ = b.Join(wire.JoinRequest{Pilot: pilot.ID, Session: "S", Node: pilot.ID, Size: pilot.Size, Life: pilot.Walltime})
 		}
 	}
 }
@@ -108,7 +104,7 @@ func TestPlansKeepTheLimitsSettleAndReachZero(t *testing.T) {
 		b.StopSweeps()
 		for _, pilot := range b.Pilots() {
 			b.End(pilot.ID, sweep.Interrupted, "")
-			b.Forget(pilot.ID)
+			b.Forget(pilot.ID, b.now)
 		}
 		if b.plan(time.Minute); len(b.Pilots()) > 0 {
 			t.Fatalf("with nothing to run it holds %v", b.held())
@@ -154,5 +150,91 @@ func TestEndlessWorkMakesRoomForAnotherPool(t *testing.T) {
 	}
 	if reason := b.plan(0).Reasons["gpu"]; !maps.Equal(b.held(), map[string]int{"small": 2, "gpu": 1}) || reason != "wants 50 pilots; the limit is 1" {
 		t.Errorf("got %v: %s", b.held(), reason)
+	}
+}
+
+func (b *bench) onlyBatchPools() {
+	for i := range b.policy.Pools {
+		pool := &b.policy.Pools[i]
+		pool.Queues, pool.Walltime = true, 24*time.Hour
+	}
+	b.SetCluster(b.policy.Cluster())
+}
+
+func TestWorkGoesWhereItIsCheaper(t *testing.T) {
+	for prefer, want := range map[string]string{"balanced": "big", "speed": "small"} {
+		b := newBench(t, 7)
+		b.policy.Prefer, b.policy.Pools[2].Cost = Preferences[prefer], 2
+		b.submit(10, sweep.Size{CPUs: 1}, 0)
+		if b.plan(0); !maps.Equal(b.held(), map[string]int{want: 1}) {
+			t.Errorf("%s: got %v", prefer, b.held())
+		}
+	}
+}
+
+func TestAStuckPoolHoldsNoWorkHostageAndKeepsItsPlace(t *testing.T) {
+	for maxNodes, want := range map[int]map[string]int{7: {"small": 2, "big": 2}, 2: {"small": 1, "big": 1}, 1: {"big": 1}} {
+		b := newBench(t, maxNodes)
+		b.onlyBatchPools()
+		b.submit(48, sweep.Size{CPUs: 1}, 0)
+		b.plan(0)
+		if b.plan(time.Minute); b.held()["big"] > 0 {
+			t.Errorf("%d: after a minute it holds %v", maxNodes, b.held())
+		}
+		for range 5 {
+			b.plan(20 * time.Second)
+		}
+		if !maps.Equal(b.held(), want) {
+			t.Errorf("%d: got %v", maxNodes, b.held())
+		}
+	}
+}
+
+func TestAPartOfAGPUNodeHasRoomForItsShares(t *testing.T) {
+	b := newBench(t, 1)
+	b.policy.Pools[0].Shares, b.policy.Pools[0].Size = true, sweep.Size{CPUs: 32, Mem: 128 << 30, GPUs: 4000}
+	b.SetCluster(b.policy.Cluster())
+	b.submit(3, sweep.Size{CPUs: 2, GPUs: 600}, 0)
+	if got := b.plan(0).Actions[0].Job.Asked; !got.Equal(sweep.Size{CPUs: 6, Mem: 96 << 30, GPUs: 3000}) {
+		t.Errorf("it asked for %s", got)
+	}
+}
+
+func TestADeclaredTimeShortensTheWalltimeAndKeepsUnknownTasksOff(t *testing.T) {
+	b := newBench(t, 7)
+	b.onlyBatchPools()
+	request := wire.SubmitRequest{Key: "K", Limits: sweep.DefaultLimits(), Rows: sweep.Rows{{Count: 2}}}
+	request.Limits.Needs.Time = 20 * time.Minute
+	if _, err := b.Submit(request); err != nil {
+		t.Fatal(err)
+	}
+	if job := b.plan(0).Actions[0].Job; job.Walltime < 40*time.Minute || job.Walltime > 2*time.Hour {
+		t.Errorf("it asked for %s", job.Walltime)
+	}
+	b.submit(2, sweep.Size{CPUs: 1}, 0)
+	if actions := b.plan(0).Actions; len(actions) != 1 || actions[0].Job.Walltime != 24*time.Hour {
+		t.Errorf("for tasks of unknown length: %+v", actions)
+	}
+}
+
+func TestASuccessorIsRequestedAQueueWaitAhead(t *testing.T) {
+	checkpointed, throttled := sweep.DefaultLimits(), sweep.DefaultLimits()
+	checkpointed.Checkpoint, throttled.MaxRunning = sweep.Checkpoint{Signal: 10, Ahead: time.Minute, ExitCode: 85}, 1
+	for tasks, limits := range map[int]sweep.Limits{1: checkpointed, 100: throttled} {
+		b := newBench(t, 7)
+		b.onlyBatchPools()
+		limits.Pools = []string{"small"}
+		if _, err := b.Submit(wire.SubmitRequest{Key: "K", Limits: limits, Rows: sweep.Rows{{Count: tasks}}}); err != nil {
+			t.Fatal(err)
+		}
+		b.plan(0)
+		b.plan(time.Hour)
+		b.startJobs()
+		if b.plan(0); len(b.plan(22*time.Hour).Actions) > 0 {
+			t.Errorf("%d tasks: it is too early", tasks)
+		}
+		if b.plan(61 * time.Minute); len(b.plan(time.Minute).Actions) > 0 || b.held()["small"] != 2 {
+			t.Errorf("%d tasks: it holds %v", tasks, b.held())
+		}
 	}
 }

@@ -13,6 +13,12 @@ type Pool struct {
 	Name, Scheduler    string
 	Partition, Account string
 	Size               sweep.Size
+	// Queues says that its jobs wait in a scheduler's queue and are paid for, and Shares that they may ask for less than Size.
+	Queues, Shares bool
+	// NodeCPUs is the cores of a real node, which can be more than Size has. Zero: a job gets just what it asks for.
+	NodeCPUs int
+	// Cost is that of a core-hour, against other pools'.
+	Cost float64
 	// WholeNode says that Size.Mem is all that a node has, whatever that turns out to be.
 	WholeNode bool
 	// Pretends says that its pilots share one machine, each as if it were a node of that size.
@@ -26,9 +32,9 @@ type Pool struct {
 	// Oversized says why no node that the scheduler has reported could run its jobs.
 	Oversized string
 
-	Walltime       time.Duration // zero: unlimited
-	PendingTimeout time.Duration
-	MaxNodes       int
+	Walltime                       time.Duration // zero: unlimited
+	PendingTimeout                 time.Duration
+	MinNodes, MaxNodes, MaxPending int
 }
 
 // Status returns the pool as the queue and its clients see it.
@@ -42,8 +48,12 @@ type Policy struct {
 	// Shared is the resources that are counted across all pools.
 	Shared map[string]int
 	// MaxNodes bounds the jobs of all pools together.
-	MaxNodes    int
-	IdleTimeout time.Duration
+	MaxNodes int
+	// IdleTimeout is nil unless the user has fixed it.
+	IdleTimeout *time.Duration
+	Prefer      Preference
+	// Budget, unless zero, is the core-hours that may be spent after the first SpentBefore.
+	Budget, SpentBefore float64
 }
 
 // Cluster returns the pools as the queue sees them.

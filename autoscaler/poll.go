@@ -116,7 +116,9 @@ func (s *scheduler) reconcile(jobs []*job, statuses map[string]adapters.Status, 
 		if j.sightings++; status.State != j.status.State {
 			j.since, j.sightings = began, 1
 		}
-		j.status = status
+		if j.status = status; listed && (status.State == adapters.Pending || status.State == adapters.Stuck) {
+			j.waited = began
+		}
 		switch {
 		case !listed:
 			s.missing(j)

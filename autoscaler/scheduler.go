@@ -84,7 +84,7 @@ func (s *scheduler) submitNext(ctx context.Context) {
 			return
 		}
 		s.unsubmitted, s.submitting = s.unsubmitted[1:], true
-		request, parts := s.scaler.Jobs.Request(j.pool.Pool, j.Name, j.ids())
+		request, parts := s.scaler.Jobs.Request(j.pool.Pool, j.pilots[0].Job, j.Name, j.ids())
 		request.Exclude = j.exclude
 		s.scaler.background(func() func() {
 			id, err := s.submit(ctx, request, parts)
@@ -165,6 +165,6 @@ func (s *scheduler) forget(j *job) {
 	j.tidy(s.scaler.Jobs.Log)
 	for _, pilot := range j.pilots {
 		s.scaler.endPilot(pilot.ID, sweep.Lost, "its pilot's job is gone")
-		s.scaler.do(func(st *state.State) { st.Forget(pilot.ID) })
+		s.scaler.do(func(st *state.State) { st.Forget(pilot.ID, j.lastUnstarted()) })
 	}
 }

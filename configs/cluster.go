@@ -21,6 +21,9 @@ import (
 // MaxNodes is the most that --max-nodes may be.
 const MaxNodes = 4096
 
+// Learned is the IdleTimeout that leaves it to the planner.
+const Learned = -1
+
 // Auto is the scheduler that is found by looking.
 const Auto = "auto"
 
@@ -44,9 +47,11 @@ type Network struct {
 
 // Limits can be changed on a live server.
 type Limits struct {
-	MaxNodes    int
-	IdleTimeout time.Duration
-	MaxDisk     int64
+	MinNodes, MaxNodes int
+	MaxCoreHours       float64
+	Prefer             string
+	IdleTimeout        time.Duration
+	MaxDisk            int64
 }
 
 // Given holds settings as text, by flag name.
@@ -108,9 +113,27 @@ var clusterSettings = []setting[Cluster]{
 		c.MaxNodes, err = parseCount(text, 0, MaxNodes)
 		return err
 	}},
-	{flag: "idle-timeout", fallback: "30s", usage: "a pilot leaves after this `TIME` without a task", set: func(c *Cluster, text string) (err error) {
-		c.IdleTimeout, err = units.ParseDuration(text)
+	{flag: "idle-timeout", fallback: Auto, usage: "a pilot leaves after this `TIME` without a task; auto is as long as getting it back would cost", set: func(c *Cluster, text string) (err error) {
+		if c.IdleTimeout = Learned; !strings.EqualFold(text, Auto) {
+			c.IdleTimeout, err = units.ParseDuration(text)
+		}
 		return err
+	}},
+	{flag: "min-nodes", usage: "keep `N` nodes of the first pool even with no work", set: func(c *Cluster, text string) (err error) {
+		c.MinNodes, err = parseCount(text, 0, MaxNodes)
+		return err
+	}},
+	{flag: "max-core-hours", usage: "never spend more than `N` core-hours, or none for no limit", set: func(c *Cluster, text string) (err error) {
+		if c.MaxCoreHours = 0; !strings.EqualFold(text, "none") {
+			c.MaxCoreHours, err = parsePositive(text)
+		}
+		return err
+	}},
+	{flag: "prefer", fallback: "balanced", usage: "how to trade waiting against core-hours: `speed|balanced|cost`", set: func(c *Cluster, text string) error {
+		if c.Prefer = strings.ToLower(text); !slices.Contains([]string{"speed", "balanced", "cost"}, c.Prefer) {
+			return fmt.Errorf("%q is not one of speed, balanced and cost", text)
+		}
+		return nil
 	}},
 	{flag: "max-disk", fallback: "10G", usage: "pause dispatch as the state directory nears this `SIZE`", set: func(c *Cluster, text string) (err error) {
 		c.MaxDisk, err = units.ParseSize(text)
@@ -222,6 +245,7 @@ func (p Pool) or(other Pool) Pool {
 	both.Partition, both.Account = cmp.Or(p.Partition, other.Partition), cmp.Or(p.Account, other.Account)
 	both.CPUs, both.Mem, both.GPUs = cmp.Or(p.CPUs, other.CPUs), cmp.Or(p.Mem, other.Mem), cmp.Or(p.GPUs, other.GPUs)
 	both.Walltime, both.PendingTimeout = cmp.Or(p.Walltime, other.Walltime), cmp.Or(p.PendingTimeout, other.PendingTimeout)
+	both.MaxPending, both.WholeNodes = cmp.Or(p.MaxPending, other.MaxPending), cmp.Or(p.WholeNodes, other.WholeNodes)
 	both.NodesPerJob = cmp.Or(p.NodesPerJob, other.NodesPerJob)
 	if submitsNothing(both.Scheduler) && p.Name != "" { // the top level's are for the cluster
 		both.Partition, both.Account = p.Partition, p.Account
@@ -262,6 +286,14 @@ func parseCount(text string, least, most int) (int, error) {
 	n, err := strconv.Atoi(text)
 	if err != nil || n < least || n > most {
 		return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
+	}
+	return n, nil
+}
+
+func parsePositive(text string) (float64, error) {
+	n, err := strconv.ParseFloat(text, 64)
+	if inRange := n > 0 && n <= 1e12; err != nil || !inRange {
+		return 0, fmt.Errorf("%q is not a number above 0", text)
 	}
 	return n, nil
 }

@@ -131,7 +131,7 @@ func TestLayers(t *testing.T) {
 	got, err := load("--walltime=2h", "--partition=pa")
 	want := configs.Cluster{
 		Pools:   []configs.Pool{{Name: "a", Partition: "pa", Account: "user", CPUs: 4, MaxNodes: 500, Walltime: 2 * time.Hour, Labels: map[string]string{"x": "1", "y": "2"}}},
-		Network: configs.Network{AckDeadline: 30 * time.Second}, Limits: configs.Limits{MaxNodes: 4, IdleTimeout: 2 * time.Minute, MaxDisk: 2 << 30},
+		Network: configs.Network{AckDeadline: 30 * time.Second}, Limits: configs.Limits{MaxNodes: 4, Prefer: "balanced", IdleTimeout: 2 * time.Minute, MaxDisk: 2 << 30},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)

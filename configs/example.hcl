@@ -2,7 +2,7 @@
 # Copy it to scaler.hcl, or let `scaler init` write one from what your scheduler reports.
 
 max_nodes    = 20      # in all pools together, pending jobs included
-idle_timeout = "2m"    # how long a pilot waits for another task
+idle_timeout = "2m"    # how long a pilot waits for another task; by default that is learned
 scheduler    = "slurm" # this and the account hold for every pool that names none
 account      = "0123"
 

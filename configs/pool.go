@@ -25,6 +25,10 @@ type Pool struct {
 	GPUs           *int              `json:"gpus,omitempty"`
 	Walltime       time.Duration     `json:"walltime,omitempty"`
 	MaxNodes       int               `json:"max_nodes,omitempty"`
+	MinNodes       int               `json:"min_nodes,omitempty"`
+	MaxPending     int               `json:"max_pending,omitempty"`
+	Cost           float64           `json:"cost,omitempty"`
+	WholeNodes     *bool             `json:"whole_nodes,omitempty"`
 	NodesPerJob    int               `json:"nodes_per_job,omitempty"`
 	PendingTimeout time.Duration     `json:"pending_timeout,omitempty"`
 	Setup          []string          `json:"setup,omitempty"`
@@ -47,11 +51,11 @@ var poolSettings = []setting[Pool]{
 		p.Account = text
 		return checkWord(text)
 	}},
-	{"walltime", "walltime", "", "how long a pilot lasts, as a `TIME` (default: the partition's limit)", func(p *Pool, text string) (err error) {
+	{"walltime", "walltime", "", "how long a pilot lasts at most, as a `TIME` (default: the partition's limit)", func(p *Pool, text string) (err error) {
 		p.Walltime, err = parseAtLeast(text, time.Second)
 		return err
 	}},
-	{"node-cpus", "cpus", "", "give each pilot `N` cores (default: a whole node)", func(p *Pool, text string) (err error) {
+	{"node-cpus", "cpus", "", "give each pilot up to `N` cores (default: a whole node)", func(p *Pool, text string) (err error) {
 		p.CPUs, err = parseCount(text, 1, 4096)
 		return err
 	}},
@@ -70,6 +74,23 @@ var poolSettings = []setting[Pool]{
 	}},
 	{"pending-timeout", "pending_timeout", "", "withdraw a job that has not started after this `TIME` (default 7d)", func(p *Pool, text string) (err error) {
 		p.PendingTimeout, err = parseAtLeast(text, time.Second)
+		return err
+	}},
+	{"max-pending", "max_pending", "", "keep at most `N` jobs of each pool waiting in the scheduler's queue", func(p *Pool, text string) (err error) {
+		p.MaxPending, err = parseCount(text, 1, MaxNodes)
+		return err
+	}},
+	{"whole-nodes", "whole_nodes", "", "give every pilot its pool's full size, however little work there is", func(p *Pool, text string) error {
+		whole, err := parseTruth(text)
+		p.WholeNodes = &whole
+		return err
+	}},
+	{"", "min_nodes", "", "", func(p *Pool, text string) (err error) {
+		p.MinNodes, err = parseCount(text, 0, MaxNodes)
+		return err
+	}},
+	{"", "cost", "", "", func(p *Pool, text string) (err error) {
+		p.Cost, err = parsePositive(text)
 		return err
 	}},
 	{"", "max_nodes", "", "", func(p *Pool, text string) (err error) {

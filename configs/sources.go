@@ -38,7 +38,9 @@ func flagSettings() (list []setting[struct{}]) {
 func AddClusterFlags(flags *pflag.FlagSet, only ...string) {
 	for _, s := range flagSettings() {
 		if only == nil || slices.Contains(only, s.flag) {
-			flags.String(s.flag, s.fallback, s.usage)
+			if flags.String(s.flag, s.fallback, s.usage); s.flag == "whole-nodes" {
+				flags.Lookup(s.flag).NoOptDefVal = "true"
+			}
 		}
 	}
 }

@@ -34,8 +34,6 @@ const (
 	firstPatience = 30 * time.Second
 	// idlePatience is how long a pilot with nothing to do waits for a server to come back.
 	idlePatience = 5 * time.Minute
-	// maxMargin is how long before its walltime a pilot stops its tasks, at most.
-	maxMargin = time.Minute
 	// stopGrace bounds the grace of interrupted tasks.
 	stopGrace = 10 * time.Second
 	// preemptionGrace is longer, as the scheduler sets the real bound.
@@ -128,11 +126,11 @@ func newPilot(config Config) (*pilot, error) {
 	p.runner.watch = &watch{runner: p.runner, census: census, ceiling: min(cmp.Or(config.Size.Mem, math.MaxInt64), machine.Memory())}
 	p.launchers, _ = lru.New[uint64, *launcher](64) // only a size below 1 fails
 	if !config.End.IsZero() {
-		p.runner.deadline = config.End.Add(-min(maxMargin, time.Until(config.End)/20))
+		p.runner.deadline = time.Now().Add(sweep.Life(time.Until(config.End)))
 	}
 	p.link = link.New(link.Config{
 		AccessFile: config.AccessFile, Deadline: p.runner.deadline, Obey: p.obey, Log: config.Log,
-		Offer: wire.JoinRequest{Pilot: config.ID, Node: node, Size: config.Size, Pretends: config.Pretends},
+		Offer: wire.JoinRequest{Pilot: config.ID, Node: node, Size: config.Size, Pretends: config.Pretends, Boot: machine.Age()},
 	})
 	p.sender = &sender{outbox: outbox, link: p.link, family: family, spoolFile: config.SpoolFile, log: config.Log}
 	return p, nil

@@ -96,7 +96,7 @@ func (d *doctor) examine(ctx context.Context, only string) (pools []autoscaler.P
 		d.note("scaler itself is in " + filepath.Dir(executable) + ", which nodes seldom share: if pilots fail to start, move it under your home")
 	}
 	for _, pool := range pools {
-		request, _ := jobs.Request(pool, "scaler-ID-p1", pilotNames(pool.NodesPerJob))
+		request, _ := jobs.Request(pool, ledger.Job{Asked: pool.Size, Walltime: pool.Walltime}, "scaler-ID-p1", pilotNames(pool.NodesPerJob))
 		call, err := d.Choices.Files.Dialects.New(pool.Scheduler).Prepare(ctx, request)
 		if err == nil && pool.Oversized != "" {
 			err = errors.New("its jobs would never start, as " + pool.Oversized)

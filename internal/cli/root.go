@@ -28,7 +28,7 @@ var errTasksFailed = errors.New("some tasks failed or were cancelled")
 // reliance says how much a command needs of the configuration files.
 func reliance(cmd *cobra.Command) configs.Reliance {
 	switch cmd.Name() {
-	case "up", "run", "submit", "doctor":
+	case "up", "run", "submit", "doctor", "simulate":
 		return configs.ForAll
 	case "init", bridgeName, server.SpreadCommand, "version", "help", "bash", "zsh", "fish", "powershell":
 		return configs.ForNothing
@@ -94,7 +94,7 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
-		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand()}},
+		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand(), a.whyCommand(), a.simulateCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
 		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand(), a.bridgeCommand()}},
 	} {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -50,15 +49,15 @@ func (f *rowFlags) read(flags *pflag.FlagSet, wanted []string) (rows *client.Row
 	case "--array":
 		rows, maxRunning, err = input.Array(f.array)
 	case "--csv":
-		rows, err = readFile(f.csv, func(r io.Reader) (*client.RowSet, error) {
+		rows, err = input.File(f.csv, func(r io.Reader) (*client.RowSet, error) {
 			return input.CSV(r, input.CSVOptions{Wanted: wanted, DecimalComma: f.decimalComma})
 		})
 	case "--jsonl":
-		rows, err = readFile(f.jsonl, input.JSONLines)
+		rows, err = input.File(f.jsonl, input.JSONLines)
 	case "--lines":
-		rows, err = readFile(f.lines, input.Lines)
+		rows, err = input.File(f.lines, input.Lines)
 	case "--commands":
-		rows, err = readFile(f.commands, input.Commands)
+		rows, err = input.File(f.commands, input.Commands)
 	default:
 		rows, err = input.Grid(f.params)
 	}
@@ -66,20 +65,4 @@ func (f *rowFlags) read(flags *pflag.FlagSet, wanted []string) (rows *client.Row
 		return nil, 0, fmt.Errorf("%s: %w", source, err)
 	}
 	return rows, maxRunning, nil
-}
-
-func readFile(path string, read func(io.Reader) (*client.RowSet, error)) (*client.RowSet, error) {
-	file := os.Stdin
-	if path != "-" {
-		var err error
-		if file, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer file.Close()
-	}
-	rows, err := read(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.Name(), err)
-	}
-	return rows, nil
 }

@@ -78,6 +78,9 @@ func (a *app) printStatus(status wire.Status, all bool) {
 	if status.Disk.Budget > 0 {
 		a.console.printf("Disk:   %s of %s in %s\n", units.FormatSize(status.Disk.Used), units.FormatSize(status.Disk.Budget), a.Dir)
 	}
+	if status.Budget.Limit > 0 {
+		a.console.printf("Budget: %s\n", budgetText(status.Budget))
+	}
 	for _, pool := range status.Pools {
 		if !status.Server.Down && pool.Size.CPUs > 0 {
 			a.console.printf("Pool:   %s (%s; %s a node): %d running and %d pending of at most %d; %s\n",

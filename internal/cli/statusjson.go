@@ -11,13 +11,19 @@ import (
 // Scripts rely on these names: fields may be added, but never renamed.
 type (
 	statusJSON struct {
-		Server   serverJSON     `json:"server"`
-		Tasks    map[string]int `json:"tasks"`
-		Pilots   []pilotJSON    `json:"pilots"`
-		Pools    []poolJSON     `json:"pools"`
-		Sweeps   []sweepJSON    `json:"sweeps"`
-		BadNodes []badNodeJSON  `json:"bad_nodes"`
-		Disk     diskJSON       `json:"disk"`
+		Server    serverJSON     `json:"server"`
+		Tasks     map[string]int `json:"tasks"`
+		Pilots    []pilotJSON    `json:"pilots"`
+		Pools     []poolJSON     `json:"pools"`
+		Sweeps    []sweepJSON    `json:"sweeps"`
+		BadNodes  []badNodeJSON  `json:"bad_nodes"`
+		Disk      diskJSON       `json:"disk"`
+		CoreHours coreHoursJSON  `json:"core_hours"`
+	}
+	coreHoursJSON struct {
+		Limit    float64 `json:"limit,omitempty"`
+		Spent    float64 `json:"spent"`
+		Reserved float64 `json:"reserved"`
 	}
 	sizeJSON struct {
 		CPUs      int            `json:"cpus"`
@@ -55,6 +61,8 @@ type (
 		Labels   map[string]string `json:"labels,omitempty"`
 		Walltime float64           `json:"walltime_s"`
 		MaxNodes int               `json:"max_nodes"`
+		Wait     float64           `json:"queue_wait_s"`
+		Boot     float64           `json:"boot_s"`
 		Pending  int               `json:"pending"`
 		Running  int               `json:"running"`
 		Paused   bool              `json:"paused"`
@@ -96,7 +104,7 @@ func newStatusJSON(status wire.Status) statusJSON {
 	out := statusJSON{
 		Server: serverJSON{Up: !status.Server.Down, Since: status.Server.Since, Trouble: status.Server.Trouble},
 		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{}, BadNodes: []badNodeJSON{},
-		Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
+		CoreHours: coreHoursJSON(status.Budget), Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
 	}
 	if out.Server.Up {
 		out.Server.PID, out.Server.Host = &status.Server.PID, status.Server.Host
@@ -122,7 +130,7 @@ func newStatusJSON(status wire.Status) statusJSON {
 	for _, p := range status.Pools {
 		out.Pools = append(out.Pools, poolJSON{
 			Name: p.Name, Scheduler: p.Scheduler, Account: p.Account, sizeJSON: newSizeJSON(p.Size), Labels: p.Labels,
-			Walltime: p.Walltime.Seconds(), MaxNodes: p.MaxNodes,
+			Walltime: p.Walltime.Seconds(), MaxNodes: p.MaxNodes, Wait: p.Wait.Seconds(), Boot: p.Boot.Seconds(),
 			Pending: p.Pending, Running: p.Running, Paused: p.Pause.Reason != "", Reason: p.Reason, Trouble: cmp.Or(p.Pause.Reason, p.Trouble),
 		})
 	}

@@ -81,7 +81,8 @@ func (s *server) greet(ctx context.Context, intent Intent) (Welcome, error) {
 // settle puts into effect the setup that an intent calls for.
 func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome, error) {
 	at := situation{last: s.setup, live: live}
-	if err := s.queue.Do(func(st *state.State) { at.hasWork, at.hasJob = st.HasWork(), st.HasPilots() }); err != nil {
+	var spent float64
+	if err := s.queue.Do(func(st *state.State) { at.hasWork, at.hasJob, spent = st.HasWork(), st.HasPilots(), st.Spent() }); err != nil {
 		return Welcome{}, err
 	}
 	resolved, err := resolve(ctx, intent, at)
@@ -99,10 +100,14 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 	if resolved.downFirst {
 		return Welcome{DownFirst: true}, nil
 	}
+	resolved.countBudgetFrom(s.setup, spent)
 	resolved.Standing = resolved.Standing || intent.Purpose == Up
 	s.stays = s.stays || intent.Purpose == Up
 	if err := s.save(resolved.setup); err != nil {
 		return Welcome{}, err
+	}
+	if live && intent.Purpose == Up { // first, or a pool that is forgiven would be paused again under the old budget
+		s.scaler.SetPolicy(resolved.policy)
 	}
 	err = s.queue.Do(func(st *state.State) {
 		st.Disk().Budget = resolved.cluster.MaxDisk
@@ -120,9 +125,6 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 			st.StopSweeps()
 		}
 	})
-	if live && intent.Purpose == Up {
-		s.scaler.SetPolicy(resolved.policy)
-	}
 	return Welcome{Server: s.info, Setup: resolved.String(), Cores: resolved.mostCores(), Note: resolved.note, Started: !live}, err
 }
 

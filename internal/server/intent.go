@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"scaler/configs"
 	"scaler/queue/wire"
@@ -127,6 +129,8 @@ func keepLimits(last, asked setup) (resolution, error) {
 	case asked.mostNodes() < last.mostNodes():
 		return resolution{}, errors.New("a server is up with a higher --max-nodes (" + last.String() +
 			"): lower it with `scaler up --max-nodes`, limit this sweep with --max-running, or use another --dir")
+	case asked.cluster.MaxCoreHours > 0 && asked.cluster.MaxCoreHours < cmp.Or(last.cluster.MaxCoreHours, math.Inf(1)):
+		return resolution{}, errors.New("a server is up with a higher --max-core-hours, or none: set it with `scaler up --max-core-hours`, or use another --dir")
 	case !asked.sameLimits(last):
 		return resolution{setup: last, note: "the server that is up keeps its limits (" + last.String() + "); only `scaler up` changes them"}, nil
 	}

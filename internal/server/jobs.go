@@ -14,6 +14,7 @@ import (
 	"scaler/autoscaler"
 	"scaler/internal/statedir"
 	"scaler/internal/units"
+	"scaler/queue/ledger"
 	"scaler/queue/sweep"
 )
 
@@ -37,7 +38,8 @@ func NewJobs(dir statedir.Dir, level hclog.Level) (Jobs, error) {
 func (j Jobs) Log(pilot string) string { return j.dir.PilotLog(pilot) }
 
 // Request implements autoscaler.Jobs.
-func (j Jobs) Request(pool autoscaler.Pool, name string, pilots []string) (job adapters.Request, parts []adapters.Request) {
+func (j Jobs) Request(pool autoscaler.Pool, asked ledger.Job, name string, pilots []string) (job adapters.Request, parts []adapters.Request) {
+	pool.Size, pool.Walltime, pool.WholeNode = asked.Asked, asked.Walltime, pool.WholeNode && asked.Asked.Mem == pool.Size.Mem
 	job = adapters.Request{
 		Name: name, Log: j.Log(pilots[0]), Partition: pool.Partition, Account: pool.Account, Nodes: len(pilots),
 		CPUs: pool.Size.CPUs, GPUs: pool.Size.GPUs / sweep.WholeGPU, Memory: pool.Size.Mem, WholeNode: pool.WholeNode,

@@ -30,9 +30,10 @@ func complete(p configs.Pool, types []adapters.NodeType) ([]autoscaler.Pool, err
 	pool := autoscaler.Pool{
 		Name: p.Name, Scheduler: p.Scheduler, Partition: p.Partition, Account: p.Account, Setup: p.Setup, SubmitArgs: p.SubmitArgs, Labels: p.Labels,
 		NodesPerJob: cmp.Or(p.NodesPerJob, 1), Walltime: p.Walltime, PendingTimeout: cmp.Or(p.PendingTimeout, defaultPendingTimeout), MaxNodes: p.MaxNodes,
+		MinNodes: min(p.MinNodes, p.MaxNodes), MaxPending: p.MaxPending, Cost: p.Cost,
 	}
 	isBatch := slices.Contains(schedulers.Batch, p.Scheduler)
-	switch {
+	switch pool.Queues = isBatch || p.Scheduler == schedulers.Custom; {
 	case pool.NodesPerJob > 1 && !isBatch:
 		return nil, fmt.Errorf("nodes_per_job needs SLURM, PBS or LSF, and the scheduler is %s", p.Scheduler)
 	case pool.NodesPerJob > p.MaxNodes && p.MaxNodes > 0:
@@ -91,6 +92,8 @@ func batchPool(pool autoscaler.Pool, p configs.Pool, types []adapters.NodeType) 
 	})
 	pool.Name, pool.Partition, pool.Walltime = cmp.Or(p.Name, node.Partition), node.Partition, cmp.Or(p.Walltime, node.TimeLimit, defaultWalltime)
 	pool.Size, pool.WholeNode = sizeOf(p, node, share), share == 1 && !mixed && !node.Capped && (p.Mem == 0 || p.Mem == node.Memory)
+	// A node's named resources would be counted again by each pilot on it.
+	pool.NodeCPUs, pool.Shares = node.CPUs, !*cmp.Or(p.WholeNodes, new(false)) && pool.NodesPerJob == 1 && len(p.Resources) == 0
 	// Not every scheduler reports GPUs, and some report only the memory that is likely to be free.
 	if pool.Size.CPUs > node.CPUs || node.Memory > 0 && adapters.Usable(p.Mem) > node.Memory {
 		pool.Oversized = fmt.Sprintf("no node of partition %s has %s: lower the pool's cpus or mem", node.Partition, pool.Size)

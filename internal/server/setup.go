@@ -3,12 +3,14 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
+	"scaler/adapters"
 	"scaler/adapters/schedulers"
 	"scaler/autoscaler"
 	"scaler/configs"
@@ -24,6 +26,8 @@ type setup struct {
 	Survey  Survey          `json:"survey"`
 	// Standing says that `up` asked for these settings, and that no `down` has followed.
 	Standing bool `json:"standing,omitempty"`
+	// SpentBefore is the core-hours that had been spent when there came to be a budget.
+	SpentBefore float64 `json:"spent_before,omitempty"`
 
 	// What follows from the above.
 	cluster configs.Cluster
@@ -48,6 +52,26 @@ func Foresee(ctx context.Context, choices configs.Choices) (autoscaler.Policy, s
 	return found.policy, found.String(), nil
 }
 
+// Imagine returns the policy of a batch cluster that does not exist, with nodes like those of the first pool.
+func Imagine(choices configs.Choices) (autoscaler.Policy, error) {
+	cluster, err := choices.Cluster()
+	if err != nil {
+		return autoscaler.Policy{}, err
+	}
+	described := cluster.Pools[0]
+	if described.CPUs == 0 {
+		return autoscaler.Policy{}, errors.New("say how many cores a node has, with --node-cpus")
+	} else if cluster.MaxNodes == 0 {
+		return autoscaler.Policy{}, errors.New("nothing would run with --max-nodes 0")
+	}
+	described.Scheduler, described.Partition, described.GPUs = schedulers.Batch[0], "", nil
+	imagined := setup{cluster: cluster}
+	imagined.cluster.Pools = []configs.Pool{described}
+	imagined.Survey.Nodes = map[string][]adapters.NodeType{described.Scheduler: {{Partition: "simulated", Default: true, CPUs: described.CPUs, Memory: described.Mem}}}
+	err = imagined.derivePolicy()
+	return imagined.policy, err
+}
+
 // derive works out the pools, asking only those schedulers that the survey does not cover.
 func (s *setup) derive(ctx context.Context) (err error) {
 	if s.cluster, err = s.Choices.Cluster(); err != nil {
@@ -59,7 +83,14 @@ func (s *setup) derive(ctx context.Context) (err error) {
 	if s.Survey.Job != "" && s.Choices.Flags["max-nodes"] == "" { // its nodes are paid for already
 		s.cluster.MaxNodes = configs.MaxNodes
 	}
-	s.policy = autoscaler.Policy{Shared: s.cluster.Resources, MaxNodes: s.cluster.MaxNodes, IdleTimeout: s.cluster.IdleTimeout}
+	return s.derivePolicy()
+}
+
+func (s *setup) derivePolicy() error {
+	s.policy = autoscaler.Policy{Shared: s.cluster.Resources, MaxNodes: s.cluster.MaxNodes, Prefer: autoscaler.Preferences[s.cluster.Prefer], Budget: s.cluster.MaxCoreHours, SpentBefore: s.SpentBefore}
+	if s.cluster.IdleTimeout != configs.Learned {
+		s.policy.IdleTimeout = new(s.cluster.IdleTimeout)
+	}
 	for _, described := range s.cluster.Pools {
 		described.Scheduler = cmp.Or(described.Scheduler, s.Survey.Auto)
 		described.MaxNodes = min(cmp.Or(described.MaxNodes, configs.MaxNodes), s.cluster.MaxNodes)
@@ -71,13 +102,26 @@ func (s *setup) derive(ctx context.Context) (err error) {
 		}
 		s.policy.Pools = append(s.policy.Pools, pools...)
 	}
+	first := &s.policy.Pools[0]
+	first.MinNodes = min(max(first.MinNodes, s.cluster.MinNodes), first.MaxNodes)
 	return nil
+}
+
+// countBudgetFrom says where the count starts. It goes on through restarts and new limits, for as long as there is a budget.
+func (s *setup) countBudgetFrom(last *setup, spent float64) {
+	if s.SpentBefore = spent; s.cluster.MaxCoreHours == 0 {
+		s.SpentBefore = 0
+	} else if last != nil && last.cluster.MaxCoreHours > 0 {
+		s.SpentBefore = last.SpentBefore
+	}
+	s.policy.SpentBefore = s.SpentBefore
 }
 
 // sameSite reports whether pilots run in the same places, at the same accounts' cost. Unfinished work is bound to that.
 func (s setup) sameSite(other setup) bool {
 	return reflect.DeepEqual(s.Choices.Files.Dialects, other.Choices.Files.Dialects) && maps.Equal(s.policy.Shared, other.policy.Shared) && slices.EqualFunc(s.policy.Pools, other.policy.Pools, func(a, b autoscaler.Pool) bool {
 		a.Walltime, a.PendingTimeout, a.MaxNodes = b.Walltime, b.PendingTimeout, b.MaxNodes
+		a.MinNodes, a.MaxPending, a.Cost, a.Shares = b.MinNodes, b.MaxPending, b.Cost, b.Shares
 		return samePool(a, b)
 	})
 }

@@ -181,7 +181,30 @@ type Pilot struct {
 	Left bool `cbor:"13,keyasint,omitempty"`
 	// Pretends says that it shares its machine with other pilots, and stands for a node of its own.
 	Pretends bool `cbor:"14,keyasint,omitempty"`
+
+	Job `cbor:"15,keyasint,omitzero"`
+	// Started is when its job began to hold a node or, for one that never joined, the earliest that it can have.
+	Started time.Time `cbor:"16,keyasint,omitzero"`
 }
+
+// Job is what the scheduler was asked for.
+type Job struct {
+	Asked    sweep.Size    `cbor:"1,keyasint,omitzero"`
+	Walltime time.Duration `cbor:"2,keyasint,omitempty"` // zero: unlimited
+	Cut      Cut           `cbor:"3,keyasint,omitempty"`
+	// Part says that it asks for so little of a node that what it gets shows whether nodes are shared.
+	Part bool `cbor:"4,keyasint,omitempty"`
+}
+
+// Cut says why a job has less walltime than its pool allows.
+type Cut uint8
+
+// The cuts.
+const (
+	Uncut Cut = iota
+	ToWork
+	ToBudget
+)
 
 // Site is the name under which a pilot's node earns trust or blame.
 func (p Pilot) Site() string {

@@ -37,6 +37,8 @@ type Demand struct {
 	Slots, Cores, MaxRunning int
 	// Depth is how many tasks a pilot may hold for each slot. Above 1, some wait there.
 	Depth int
+	// Mean is the runtime of a usual task, or zero if unknown. Least is how long the running ones have taken so far.
+	Mean, Least time.Duration
 	// Unfit nodes must not run its tasks, nor Suspects for the moment. Closed pools must not grow for it.
 	Unfit, Suspects map[string]bool
 	Closed          PoolSet
@@ -57,7 +59,9 @@ type Kind struct {
 	Size      sweep.Size
 	// Runtime is how long a task is likely to need at most. Zero: unknown.
 	Runtime time.Duration
-	Pools   PoolSet
+	// Bound is how long it is all but sure to need at most. Zero: unknown.
+	Bound time.Duration
+	Pools PoolSet
 	// Home is the only pilot that may run them, and Avoid a node that may not.
 	Home, Avoid string
 	// Served says that some task of the class is running.
@@ -100,7 +104,7 @@ func (b *Backlog) Waiting(yield func(*Demand, *Kind) bool) {
 }
 
 func (b *Backlog) find(sweepID, kindID int) (*Demand, *Kind) {
-	d := b.demand(sweepID)
+	d := b.Demand(sweepID)
 	if d == nil {
 		return nil, nil
 	}
@@ -111,7 +115,8 @@ func (b *Backlog) find(sweepID, kindID int) (*Demand, *Kind) {
 	return d, &d.Kinds[i]
 }
 
-func (b *Backlog) demand(sweepID int) *Demand {
+// Demand returns a sweep's queued tasks, if it has any.
+func (b *Backlog) Demand(sweepID int) *Demand {
 	i := sort.Search(len(b.Demands), func(i int) bool { return b.Demands[i].Sweep >= sweepID })
 	if i == len(b.Demands) || b.Demands[i].Sweep != sweepID {
 		return nil
@@ -122,7 +127,7 @@ func (b *Backlog) demand(sweepID int) *Demand {
 // Strongest returns the waiting sweep of the highest priority among those that run on a pilot, if any does.
 func (b *Backlog) Strongest(p *Pilot) (strongest *Demand) {
 	for _, lane := range p.Lanes {
-		if d := b.demand(lane.Sweep); d != nil && (strongest == nil || d.Priority > strongest.Priority) {
+		if d := b.Demand(lane.Sweep); d != nil && (strongest == nil || d.Priority > strongest.Priority) {
 			strongest = d
 		}
 	}

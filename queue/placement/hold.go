@@ -40,7 +40,7 @@ func (b *Backlog) Reserve(pilots []*Pilot) {
 	for _, p := range pilots {
 		t := &tenant{Pilot: p, was: p.Hold, free: p.Free()}
 		for _, lane := range p.Lanes {
-			if d := b.demand(lane.Sweep); d != nil && (t.weakest == nil || byClaim(d, t.weakest) > 0) {
+			if d := b.Demand(lane.Sweep); d != nil && (t.weakest == nil || byClaim(d, t.weakest) > 0) {
 				t.weakest = d
 			}
 		}

@@ -36,6 +36,8 @@ type Pilot struct {
 	Lanes []Lane
 	// Life is how long it can run tasks in all, and Age how much of that is spent. Zero Life: for ever.
 	Life, Age time.Duration
+	// Short says that its life was cut to fit other work, so it takes only tasks that are sure to fit.
+	Short bool
 	// Followers counts the unfinished tasks that can run nowhere else.
 	Followers int
 	// Crowded says that it is too short of memory to start a task.
@@ -76,9 +78,16 @@ func (b *Backlog) Suits(p *Pilot, d *Demand, k *Kind) bool {
 	if k.Home != "" {
 		return k.Home == p.ID
 	}
-	fresh := float64(p.Age) <= FreshShare*float64(p.Life)
-	return k.Pools&p.Pool != 0 && (p.Life == 0 || fresh || k.Runtime < p.Life-p.Age) &&
+	return k.Pools&p.Pool != 0 && p.lasts(d, k) &&
 		(p.Site == "" || p.Site != k.Avoid && !d.Unfit[p.Site] && !d.Suspects[p.Site]) && b.Holds(p, d, k)
+}
+
+func (p *Pilot) lasts(d *Demand, k *Kind) bool {
+	if p.Short {
+		return k.Bound > 0 && k.Bound < p.Life-p.Age
+	}
+	fresh := float64(p.Age) <= FreshShare*float64(p.Life)
+	return p.Life == 0 || fresh || max(k.Runtime, d.Least) < p.Life-p.Age
 }
 
 // Holds reports whether the pilot is large enough for one of the tasks, and for whatever must follow it.
@@ -150,6 +159,19 @@ func (r *room) gpusTake(amount int) (n int) {
 		n += l / amount
 	}
 	return n + whole*(sweep.WholeGPU/amount)
+}
+
+// RoomFor is how many more tasks of a size a node has the cores, memory and GPUs for.
+func RoomFor(node sweep.Size, lanes []Lane, task sweep.Size) int {
+	task.Resources = nil
+	beside := roomBeside(&Pilot{Size: node}, lanes)
+	return beside.takes(task, nil)
+}
+
+// Packs reports whether the lanes' tasks fit on that amount of GPUs.
+func Packs(gpus int, lanes []Lane) bool {
+	beside := roomBeside(&Pilot{Size: sweep.Size{GPUs: gpus}}, lanes)
+	return beside.gpusTake(sweep.WholeGPU) >= 0
 }
 
 // Capacity is how many tasks of a size an empty node runs at once.

@@ -19,6 +19,7 @@ type Cluster struct {
 	Pools []wire.Pool
 	// Shared is the resources that are counted across all pools.
 	Shared map[string]int
+	Budget wire.Budget
 	// byHand reports whether a pilot that was started by hand has room for a task. It may be nil.
 	byHand func(sweep.Size) bool
 }

@@ -56,7 +56,7 @@ func (s *State) Cancel(selection wire.Selection) (wire.Change, error) {
 	}
 	before := sw.unfinished()
 	s.cancel(sw, selected.Tasks)
-	return wire.Change{Sweep: sw.status(), Tasks: before - sw.unfinished()}, nil
+	return wire.Change{Sweep: sw.status(s.now), Tasks: before - sw.unfinished()}, nil
 }
 
 func (s *State) cancel(sw *sweepState, tasks sweep.Spans) {
@@ -91,7 +91,7 @@ func (s *State) Retry(request wire.RetryRequest) (wire.Change, error) {
 			return wire.Change{}, fmt.Errorf("task %d cannot run: %s; retry that, and this follows by itself", sw.rows.Index(first), sw.explain(first))
 		}
 	}
-	return wire.Change{Sweep: sw.status(), Tasks: sw.unfinished() - before}, nil
+	return wire.Change{Sweep: sw.status(s.now), Tasks: sw.unfinished() - before}, nil
 }
 
 // readmit gives a sweep new limits. It stays with its pools and accounts unless others are named.
@@ -144,7 +144,7 @@ func (s *State) Pause(request wire.PauseRequest) (wire.Sweep, error) {
 		}
 		s.setHold(sw, sweep.Released, "")
 	}
-	return sw.status(), nil
+	return sw.status(s.now), nil
 }
 
 // Remove deletes a sweep with its rows, output and environment.
@@ -162,7 +162,7 @@ func (s *State) Remove(request wire.RemoveRequest) (wire.Sweep, error) {
 		return wire.Sweep{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", request.Sweep, units.Count(n, "unfinished task"))
 	}
 	s.remove(sw)
-	return sw.status(), nil
+	return sw.status(s.now), nil
 }
 
 func (s *State) remove(sw *sweepState) {

@@ -119,7 +119,7 @@ func (s *State) backlog(buffer *[]placement.Kind) (backlog placement.Backlog) {
 		}
 		demand := placement.Demand{
 			Sweep: sw.id, Priority: sw.terms.Limits.Priority, Slots: sw.slots, Cores: sw.cores, MaxRunning: sw.terms.Limits.MaxRunning,
-			Depth: s.depth(sw), Closed: s.closedPools(sw),
+			Depth: s.depth(sw), Mean: sw.meanRuntime(s.now), Closed: s.closedPools(sw),
 			Unfit: keysWhere(sw.unfit, func(string) bool { return true }), Suspects: keysWhere(sw.accused, sw.quarantines),
 		}
 		var later time.Duration // what its followers need of the same pilot
@@ -129,15 +129,21 @@ func (s *State) backlog(buffer *[]placement.Kind) (backlog placement.Backlog) {
 			partner, later = partner.Envelope(most.Size), later+follower.likelyRuntime(most.Time)
 			demand.Partner, demand.Depth = &partner, 1
 		}
-		first, usual := len(kinds), sw.likelyRuntime(0)
+		first, usual, usualBound := len(kinds), sw.likelyRuntime(0), sw.bound(0, s.now)
+		if !sw.terms.Limits.Checkpoint.Continues() {
+			demand.Least = sw.meanAge(s.now)
+		}
 		for q := range sw.waiting {
-			runtime := max(usual, q.runtime)
+			runtime, bound := max(usual, q.runtime), usualBound
 			if limit := sw.needs[q.class].Time; limit > 0 {
-				runtime = sw.likelyRuntime(limit)
+				runtime, bound = sw.likelyRuntime(limit), sw.bound(limit, s.now)
+			}
+			if demand.Partner != nil || q.runtime > 0 { // one that was cut off has shown the bound to be wrong
+				bound = 0
 			}
 			s.route(sw, q)
 			kinds = append(kinds, placement.Kind{
-				ID: q.id, Class: q.class, Queued: q.count, Size: q.booked, Runtime: runtime + later,
+				ID: q.id, Class: q.class, Queued: q.count, Size: q.booked, Runtime: runtime + later, Bound: bound,
 				Pools: q.pools, Avoid: q.avoid, Served: sw.classSlots[q.class] > 0,
 			})
 			if q.home != nil {
@@ -209,9 +215,11 @@ func (s *State) sharesResources(sw *sweepState) bool {
 func (s *State) place(p *pilotState) placement.Pilot {
 	place := placement.Pilot{
 		ID: p.ID, Site: p.Site(), Pool: s.cluster.bit(p.Pool), Size: p.Size, Lanes: slices.Clone(p.lanes),
-		Life: p.Life, Crowded: p.crowded, Hold: p.hold,
+		Life: p.Life, Short: p.Cut == ledger.ToWork, Crowded: p.crowded, Hold: p.hold,
 	}
-	if !p.Joined.IsZero() {
+	if p.Joined.IsZero() {
+		place.Life = p.Walltime
+	} else {
 		place.Age = s.now.Sub(p.Joined)
 	}
 	for follower := range p.followers {

@@ -35,9 +35,11 @@ func (s *State) applyControl(at time.Time, r ledger.Record) (changed []*sweepSta
 	}
 	switch {
 	case r.Submit != nil:
+		s.lulls.end(at)
 		s.applySubmit(at, r.Submit)
 		one(r.Submit.Sweep)
 	case r.Append != nil:
+		s.lulls.end(at)
 		one(r.Append.Sweep).applyAppend(r.Append.Rows)
 	case r.Amend != nil:
 		s.applyTerms(one(r.Amend.Sweep), r.Amend.Terms)
@@ -195,6 +197,7 @@ func (s *State) applyLease(at time.Time, r *ledger.Lease) {
 	}
 	lease.open, lease.pilot.used = len(lease.tasks), true
 	s.leases[r.ID], sw.leases[r.ID], lease.pilot.leases[r.ID], s.lastLease = lease, lease, lease, r.ID
+	lease.pilot.warm = lease.pilot.warm || sw.spec.Objects != ""
 	s.resize(lease, lease.lane(), lease.open, r.Slots)
 }
 
@@ -204,6 +207,8 @@ func (s *State) resize(lease *leaseState, lane *placement.Lane, added, slots int
 	sw, more := lease.sweep, min(slots, lane.Tasks)-lane.Slots
 	lane.Slots, sw.slots, sw.cores = lane.Slots+more, sw.slots+more, sw.cores+more*lane.Size.CPUs
 	sw.classSlots[lease.class] += more
+	sw.countHeld(lease, added)
+	lease.pilot.history.book(more*lane.Size.CPUs, lease.granted)
 	for name, amount := range lane.Size.Resources {
 		s.booked[name] += more * amount
 	}
@@ -225,7 +230,9 @@ func (s *State) release(lease *leaseState, n int, stalled bool, at time.Time) {
 		delete(lease.sweep.leases, lease.id)
 		delete(lease.pilot.leases, lease.id)
 	}
-	lease.pilot.idleSince = at
+	if lease.pilot.idleSince = at; len(lease.pilot.leases) == 0 {
+		s.lulls.began = at
+	}
 	s.agenda.add(lease.pilot)
 }
 
@@ -309,12 +316,14 @@ func (sw *sweepState) chargeFailure(position int, cores time.Duration, next swee
 func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState) {
 	pilot := s.pilots[r.ID]
 	if pilot == nil {
-		pilot = &pilotState{leases: map[int]*leaseState{}, followers: map[taskRef]bool{}}
+		pilot = &pilotState{leases: map[int]*leaseState{}, followers: map[taskRef]bool{}, history: s.historyOf(r.Pool)}
 		s.pilots[r.ID] = pilot
 		s.lastPilot++
 	}
 	if pilot.Phase == ledger.Pending {
-		pilot.idleSince = at
+		if pilot.idleSince = at; r.Phase != ledger.Pending && r.Job.Asked.CPUs > 0 {
+			pilot.history.observe(r, at)
+		}
 	}
 	if pilot.Pilot = *r; r.Phase >= ledger.Ended {
 		for follower := range pilot.followers {
@@ -323,6 +332,7 @@ func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState
 		}
 	}
 	if r.Phase == ledger.Gone {
+		s.spent += coreHours(r, at)
 		delete(s.pilots, r.ID)
 	}
 	return changed

@@ -76,7 +76,7 @@ func (s *State) judge(lease *leaseState, result *sweep.Result, mayBlame func() b
 		result.Reason += "; --reruns 0 forbids running it again"
 	case result.Ending == sweep.Lost && spent.reruns >= limits.Reruns:
 		result.Reason += fmt.Sprintf("; it has had its %s (--reruns)", units.Count(limits.Reruns, "rerun"))
-	case result.Ending == sweep.OutOfTime && outlasts(lease.pilot.Life, result.Runtime, spent.cutAfter):
+	case result.Ending == sweep.OutOfTime && lease.pilot.Cut == ledger.Uncut && outlasts(lease.pilot.Life, result.Runtime, spent.cutAfter):
 		result.Reason += "; raise --walltime, or let it continue on another with --checkpoint-signal"
 	case spent.interruptions >= maxInterruptions:
 		result.Reason += fmt.Sprintf("; it has been interrupted %d times", maxInterruptions)

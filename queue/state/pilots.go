@@ -29,16 +29,16 @@ func (s *State) update(pilot *pilotState, change func(*ledger.Pilot)) {
 
 func (s *State) nextPilotID() string { return "p" + strconv.Itoa(s.lastPilot+1) }
 
-func (s *State) addPilot(pool string, size sweep.Size, jobName string) *pilotState {
-	record := ledger.Pilot{ID: s.nextPilotID(), Pool: pool, Size: size, JobName: jobName, Requested: s.now}
+func (s *State) addPilot(pool string, job ledger.Job, jobName string) *pilotState {
+	record := ledger.Pilot{ID: s.nextPilotID(), Pool: pool, Size: job.Asked, Job: job, JobName: jobName, Requested: s.now}
 	s.write(ledger.Record{Pilot: &record})
 	return s.pilots[record.ID]
 }
 
 // RequestJob records a pilot for each node of a job that is about to be submitted, under a name with the prefix.
-func (s *State) RequestJob(pool string, size sweep.Size, nodes int, jobPrefix string) (pilots []ledger.Pilot) {
+func (s *State) RequestJob(pool string, job ledger.Job, nodes int, jobPrefix string) (pilots []ledger.Pilot) {
 	for name := jobPrefix + s.nextPilotID(); len(pilots) < nodes; {
-		pilots = append(pilots, s.addPilot(pool, size, name).Pilot)
+		pilots = append(pilots, s.addPilot(pool, job, name).Pilot)
 	}
 	return pilots
 }
@@ -62,6 +62,7 @@ func (s *State) Join(request wire.JoinRequest) (id string, err error) {
 	case pilot.Phase == ledger.Pending:
 		s.update(pilot, func(p *ledger.Pilot) {
 			p.Phase, p.Joined, p.Life = ledger.Running, s.now, request.Life
+			p.Started = latest(p.Requested, s.now.Add(-request.Boot))
 			p.Instance, p.Node, p.PID, p.Size, p.Pretends = request.Instance, request.Node, request.PID, request.Size, request.Pretends
 		})
 		s.countKnownMisses(pilot)
@@ -89,7 +90,7 @@ func (s *State) manualPilot(request wire.JoinRequest) *pilotState {
 			return pilot
 		}
 	}
-	return s.addPilot(ManualPool, request.Size, "")
+	return s.addPilot(ManualPool, ledger.Job{}, "")
 }
 
 func (s *State) killVoid(lease *leaseState) {
@@ -143,12 +144,18 @@ func (s *State) End(id string, ending sweep.Ending, reason string) {
 	s.update(pilot, func(p *ledger.Pilot) { p.Phase = ledger.Ended })
 }
 
-// Forget records that an ended pilot's job no longer holds a node.
-func (s *State) Forget(id string) {
+// Forget records that an ended pilot's job no longer holds a node, and when it was last known not to have started.
+func (s *State) Forget(id string, unstarted time.Time) {
 	if pilot := s.pilots[id]; pilot != nil && pilot.Phase == ledger.Ended {
-		s.update(pilot, func(p *ledger.Pilot) { p.Phase = ledger.Gone })
+		s.update(pilot, func(p *ledger.Pilot) {
+			if p.Phase = ledger.Gone; p.Joined.IsZero() {
+				p.Started = latest(p.Requested, unstarted)
+			}
+		})
 	}
 }
+
+func latest(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 // Pilot returns what is recorded of a pilot. It is Gone if unknown.
 func (s *State) Pilot(id string) ledger.Pilot {

@@ -29,7 +29,10 @@ type State struct {
 	pauses   map[string]ledger.PoolPause
 	badNodes map[string]badNode
 	// booked is how much of each named resource running tasks hold.
-	booked map[string]int
+	booked    map[string]int
+	histories map[string]*poolHistory
+	lulls     lulls
+	spent     float64
 
 	lastSweep, lastPilot, lastLease int
 
@@ -85,6 +88,7 @@ type sweepState struct {
 
 	submitted, finished time.Time
 	runtimes            runtimes
+	held                ages
 	peaks               moments
 	learned             int64 // what tasks book that ask for no memory
 	// Failures since the sweep was last resumed.
@@ -94,11 +98,12 @@ type sweepState struct {
 
 type pilotState struct {
 	ledger.Pilot
-	lanes     []placement.Lane
-	leases    map[int]*leaseState
-	followers map[taskRef]bool
-	idleSince time.Time
-	used      bool // it has been given a task
+	lanes      []placement.Lane
+	leases     map[int]*leaseState
+	followers  map[taskRef]bool
+	idleSince  time.Time
+	used, warm bool // it has been given a task, and a Python call
+	history    *poolHistory
 
 	// session is empty while the pilot is not known to be listening.
 	session wire.Session
@@ -138,7 +143,7 @@ func New(end ledger.Position) *State {
 	return &State{
 		sweeps: map[int]*sweepState{}, byName: map[string]*sweepState{}, byKey: map[string]*sweepState{},
 		active: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
-		pauses: map[string]ledger.PoolPause{}, badNodes: map[string]badNode{}, booked: map[string]int{},
+		pauses: map[string]ledger.PoolPause{}, badNodes: map[string]badNode{}, booked: map[string]int{}, histories: map[string]*poolHistory{},
 		uploads: map[string]*upload{}, owners: map[string]owner{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
 	}
 }

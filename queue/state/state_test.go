@@ -68,7 +68,7 @@ func (w *world) submit(tasks int, change func(*wire.SubmitRequest)) error {
 
 func (w *world) join(pool int, node string) {
 	kind := testCluster.Pools[pool]
-	id := w.RequestJob(kind.Name, kind.Size, 1, "job-")[0].ID
+	id := w.RequestJob(kind.Name, ledger.Job{Asked: kind.Size}, 1, "job-")[0].ID
 	if _, err := w.Join(wire.JoinRequest{Pilot: id, Session: wire.Session(id), Node: node, Size: kind.Size}); err != nil {
 		w.Fatal(err)
 	}

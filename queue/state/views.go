@@ -18,14 +18,14 @@ import (
 const pageTasks = 8192
 
 // status counts the tasks that wait on a pilot as queued, which is what they are to a user.
-func (sw *sweepState) status() wire.Sweep {
+func (sw *sweepState) status(now time.Time) wire.Sweep {
 	counts := sw.tasks.counts.public()
 	waiting := max(0, counts[sweep.Running]-sw.slots)
 	counts[sweep.Running] -= waiting
 	counts[sweep.Queued] += waiting
 	return wire.Sweep{
 		ID: sw.id, Spec: sw.spec, Limits: sw.terms.Limits, Tasks: counts, Hold: sw.hold.Hold, HoldReason: sw.hold.Reason,
-		Waiting: sw.obstacle(), Busy: len(sw.leases) > 0, Submitted: sw.submitted, Finished: sw.finished,
+		Waiting: sw.obstacle(), Busy: len(sw.leases) > 0, Submitted: sw.submitted, Finished: sw.finished, Runtime: sw.meanRuntime(now),
 	}
 }
 
@@ -52,7 +52,7 @@ func (sw *sweepState) obstacle() string {
 }
 
 func (s *State) describe(sw *sweepState) wire.Description {
-	return wire.Description{Sweep: sw.status(), Rows: sw.rows, Seq: s.outcome.Draft.End().Ledger}
+	return wire.Description{Sweep: sw.status(s.now), Rows: sw.rows, Seq: s.outcome.Draft.End().Ledger}
 }
 
 // Describe returns a sweep with its rows.
@@ -81,14 +81,14 @@ func (s *State) Progress(id int) (wire.Progress, error) {
 		relevant |= s.cluster.bit(lease.pilot.Pool)
 	}
 	pools := slices.DeleteFunc(s.Pools(), func(pool wire.Pool) bool { return s.cluster.bit(pool.Name)&relevant == 0 })
-	return wire.Progress{Sweep: sw.status(), Seq: s.outcome.Draft.End().Ledger, Pools: pools, Disk: s.disk}, nil
+	return wire.Progress{Sweep: sw.status(s.now), Seq: s.outcome.Draft.End().Ledger, Pools: pools, Disk: s.disk}, nil
 }
 
 // Status returns the whole queue at a glance.
 func (s *State) Status() wire.Status {
-	status := wire.Status{Pools: s.Pools(), Disk: s.disk}
+	status := wire.Status{Pools: s.Pools(), Disk: s.disk, Budget: s.cluster.Budget}
 	for _, sw := range inOrder(s.sweeps) {
-		status.Sweeps = append(status.Sweeps, sw.status())
+		status.Sweeps = append(status.Sweeps, sw.status(s.now))
 	}
 	for _, pilot := range s.pilotsInOrder() {
 		status.Pilots = append(status.Pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: (&placement.Pilot{Lanes: pilot.lanes}).Booked()})
@@ -104,7 +104,7 @@ func (s *State) Pools() []wire.Pool {
 	pools := append(slices.Clone(s.cluster.Pools), wire.Pool{Name: ManualPool, Scheduler: "none", Reason: "its pilots are started by hand"})
 	for i := range pools {
 		pool := &pools[i]
-		pool.Pause = s.pauses[pool.Name]
+		pool.Pause, pool.Estimates = s.pauses[pool.Name], s.historyOf(pool.Name).estimates(s.now)
 		for _, pilot := range s.pilots {
 			switch {
 			case pilot.Pool != pool.Name || pilot.Phase >= ledger.Ended:
@@ -178,10 +178,14 @@ func (sw *sweepState) liveAttempts(now time.Time) map[int]*wire.Live {
 
 // Snapshot is what the autoscaler plans from. It shares nothing with the state.
 type Snapshot struct {
-	Backlog  placement.Backlog
-	Pilots   []PilotView // oldest first
-	Pauses   map[string]ledger.PoolPause
-	BadNodes []string
+	Backlog   placement.Backlog
+	Pilots    []PilotView // oldest first
+	Pauses    map[string]ledger.PoolPause
+	BadNodes  []string
+	Estimates map[string]wire.Estimates
+	// Gaps are the latest times from a pilot's running dry until the next submission.
+	Gaps  []time.Duration
+	Spent float64
 }
 
 // PilotView is a pilot with its load.
@@ -190,14 +194,21 @@ type PilotView struct {
 	Place     placement.Pilot
 	Idle      time.Duration
 	Connected bool
-	// Used says that it has been given a task.
-	Used bool
+	// Used says that it has been given a task, and Warm a Python call.
+	Used, Warm bool
 }
 
 // Snapshot returns the demand and the pilots.
 func (s *State) Snapshot() Snapshot {
+	backlog := s.backlog(new([]placement.Kind))
+	s.foresee(&backlog)
+	estimates := map[string]wire.Estimates{}
+	for pool, history := range s.histories {
+		estimates[pool] = history.estimates(s.now)
+	}
 	return Snapshot{
-		Backlog: s.backlog(new([]placement.Kind)), Pilots: s.Pilots(), Pauses: maps.Clone(s.pauses), BadNodes: slices.Sorted(maps.Keys(s.badNodes)),
+		Estimates: estimates, Spent: s.spent, Gaps: slices.Clone(s.lulls.gaps),
+		Backlog: backlog, Pilots: s.Pilots(), Pauses: maps.Clone(s.pauses), BadNodes: slices.Sorted(maps.Keys(s.badNodes)),
 	}
 }
 
@@ -205,7 +216,7 @@ func (s *State) Snapshot() Snapshot {
 func (s *State) Pilots() []PilotView {
 	views := make([]PilotView, 0, len(s.pilots))
 	for _, pilot := range s.pilotsInOrder() {
-		views = append(views, PilotView{Pilot: pilot.Pilot, Place: s.place(pilot), Idle: pilot.idleFor(s.now), Connected: pilot.session != "", Used: pilot.used})
+		views = append(views, PilotView{Pilot: pilot.Pilot, Place: s.place(pilot), Idle: pilot.idleFor(s.now), Connected: pilot.session != "", Used: pilot.used, Warm: pilot.warm})
 	}
 	return views
 }

@@ -29,6 +29,15 @@ type Size struct {
 // Devices is its GPUs, in devices.
 func (s Size) Devices() float64 { return float64(s.GPUs) / WholeGPU }
 
+// PartOf is the largest part that it takes of a node's cores, memory or GPUs.
+func (s Size) PartOf(node Size) float64 {
+	part := max(float64(s.CPUs)/float64(node.CPUs), float64(s.GPUs)/float64(max(1, node.GPUs)))
+	if node.Mem > 0 {
+		part = max(part, float64(s.Mem)/float64(node.Mem))
+	}
+	return part
+}
+
 // Equal reports whether two sizes are the same.
 func (s Size) Equal(other Size) bool {
 	return s.CPUs == other.CPUs && s.Mem == other.Mem && s.GPUs == other.GPUs && maps.Equal(s.Resources, other.Resources)
@@ -153,3 +162,6 @@ func (c *Classes) Resolve(common Needs) []Needs {
 	}
 	return resolved
 }
+
+// Life is how much of the walltime that a pilot has left it can run tasks for. It needs the rest to stop them and report.
+func Life(left time.Duration) time.Duration { return left - min(time.Minute, left/20) }

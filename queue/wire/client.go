@@ -89,6 +89,8 @@ type Sweep struct {
 	// Busy says that some pilot still holds tasks of it, if only to stop them.
 	Busy                bool
 	Submitted, Finished time.Time
+	// Runtime is that of a usual task. Zero: not known yet.
+	Runtime time.Duration
 }
 
 // Handle is the shortest way to name the sweep in a command.
@@ -186,6 +188,7 @@ type Status struct {
 	Pilots   []Pilot
 	Pools    []Pool
 	BadNodes []ledger.BadNode
+	Budget   Budget
 	Disk     Disk
 }
 
@@ -220,6 +223,7 @@ type Pool struct {
 	// The queue fills in the rest.
 	Pause            ledger.PoolPause
 	Pending, Running int
+	Estimates
 }
 
 // Disk is the state directory's size against its budget.

@@ -41,6 +41,7 @@ type JoinRequest struct {
 	Size     sweep.Size
 	Pretends bool
 	Life     time.Duration // until it must stop its tasks; zero for never
+	Boot     time.Duration // since its job began
 	// Held lists the leases that the pilot has already, which are renewed rather than sent again.
 	Held []int
 }
