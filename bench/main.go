@@ -28,7 +28,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"spawn", spawnRate}, {"trace", traceReplay}, {"cold", coldStart}, {"sbatch", firstSbatch}, {"array", hugeArray}, {"memory", queuedMemory},
-	{"needs", mixedDispatch}, {"watch", watchCost}, {"python", pythonCalls}, {"scaling", scalingRules}, {"plan", planningTime},
+	{"needs", mixedDispatch}, {"watch", watchCost}, {"python", pythonCalls}, {"scaling", scalingRules}, {"plan", planningTime}, {"lab", labBursts},
 }
 
 func main() {

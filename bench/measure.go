@@ -50,6 +50,10 @@ type status struct {
 	Server struct{ PID int }
 	Tasks  struct{ Queued, Running, Done int }
 	Pilots []struct{ PID int }
+	Pools  []struct {
+		Wait float64 `json:"queue_wait_s"`
+		Boot float64 `json:"boot_s"`
+	}
 }
 
 func (s *site) status() (found status, err error) {

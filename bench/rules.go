@@ -108,6 +108,7 @@ func hyperQueue(backlog int, idleTimeout time.Duration) simulate.Rule {
 }
 
 // dask wants to end all work in five seconds, with at most a slot for each task, and removes what is surplus for so many looks.
+// The real one asks for too much from cold, as it does not know its workers' size yet. This one knows.
 func dask(waitCount int) simulate.Rule {
 	surplus, estimate := map[string]int{}, 500*time.Millisecond
 	return every(time.Second, func(v *view, _ time.Time) {
@@ -117,9 +118,6 @@ func dask(waitCount int) simulate.Rule {
 			}
 		}
 		target := v.target(v.nodes * min(1, estimate.Seconds()/5))
-		if len(v.pending) == len(v.Pilots) && v.tasks > 0 { // with no worker to go by, it does not divide by threads
-			target = max(target, min(v.Policy.MaxNodes, int(math.Ceil(v.nodes*min(1, estimate.Seconds()/5)))))
-		}
 		v.request(target - len(v.Pilots))
 		slices.Reverse(v.pending)
 		removable, counted := slices.Concat(v.pending, v.idle), map[string]int{}

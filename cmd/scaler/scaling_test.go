@@ -39,6 +39,7 @@ func TestABudgetHoldsThroughAKilledServerUntilItIsRaised(t *testing.T) {
 	if ended := len(u.Lines("ended")); ended > 21 {
 		t.Errorf("%d tasks ran", ended)
 	}
+	u.OK("up")
 	u.Start("run", "--max-core-hours=0.001", "true").Expect(2, "higher --max-core-hours")
 	u.OK("up", "--max-core-hours=none")
 	u.Start("wait", "1").Expect(0, "60 done")

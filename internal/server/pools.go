@@ -97,6 +97,7 @@ func batchPool(pool autoscaler.Pool, p configs.Pool, types []adapters.NodeType) 
 	// Not every scheduler reports GPUs, and some report only the memory that is likely to be free.
 	if pool.Size.CPUs > node.CPUs || node.Memory > 0 && adapters.Usable(p.Mem) > node.Memory {
 		pool.Oversized = fmt.Sprintf("no node of partition %s has %s: lower the pool's cpus or mem", node.Partition, pool.Size)
+		pool.Shares = false // so that the mistake shows at once
 	}
 	return []autoscaler.Pool{pool}, nil
 }
