@@ -15,8 +15,8 @@ import (
 type poolPlan struct {
 	*Pool
 	wire.Estimates
-	bit           placement.PoolSet
-	paused, stuck bool
+	bit                     placement.PoolSet
+	paused, stuck, fullSize bool
 	// waiting and newest are the ages of its oldest and youngest pending jobs, and cores the size of all that the plan keeps.
 	waiting, newest time.Duration
 	cores           int
@@ -40,6 +40,7 @@ func (p *planner) surveyPools() {
 	for i := range p.Policy.Pools {
 		pool := &poolPlan{Pool: &p.Policy.Pools[i], bit: 1 << i, exclude: map[string]bool{}}
 		pool.paused, pool.Estimates = p.Pauses[pool.Name].Reason != "", p.Estimates[pool.Name]
+		pool.fullSize = p.Cautions[pool.Name].FullSize
 		p.pools, p.byName[pool.Name] = append(p.pools, pool), pool
 	}
 	slices.SortStableFunc(p.pools, func(a, b *poolPlan) int { return a.Size.Compare(b.Size) })

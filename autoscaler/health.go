@@ -22,10 +22,11 @@ type health struct {
 	lastSetback                time.Time
 	notBefore                  time.Time
 	trouble                    string
+	fullSize                   bool
 }
 
 func (h *health) caution() Caution {
-	return Caution{NotBefore: h.notBefore, OneAtATime: h.crashes+h.misfits > 0}
+	return Caution{NotBefore: h.notBefore, OneAtATime: h.crashes+h.misfits > 0, FullSize: h.fullSize}
 }
 
 // setback counts a failure of a job that was requested at the given time, and reports whether the

@@ -24,6 +24,8 @@ type Caution struct {
 	NotBefore time.Time
 	// OneAtATime holds until a pilot has proved that pilots can start.
 	OneAtATime bool
+	// FullSize says that the scheduler has refused a job with less than the pool's size or walltime.
+	FullSize bool
 }
 
 // Snapshot is all that a plan depends on.

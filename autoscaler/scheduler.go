@@ -133,7 +133,10 @@ func (s *scheduler) submitted(j *job, id string, err error) {
 		}
 		return waiting.pool == j.pool
 	})
-	switch {
+	switch asked := j.pilots[0].Job; {
+	case errors.Is(err, adapters.ErrRejected) && !j.pool.health.fullSize && (asked.Cut == ledger.ToWork || !asked.Asked.Equal(j.pool.Size)):
+		j.pool.health.fullSize, j.pool.health.trouble = true, "" // the site may have a minimum
+		s.forget(j)
 	case errors.Is(err, adapters.ErrRejected):
 		j.pool.pause(err.Error())
 		s.forget(j)

@@ -36,7 +36,7 @@ type wish struct {
 func (w wish) booked() sweep.Size { return (&placement.Pilot{Lanes: w.lanes}).Booked() }
 
 // sizable reports whether pilots may be smaller than a node.
-func (p *poolPlan) sizable() bool { return p.Shares && p.Sharing != wire.WholeNodes }
+func (p *poolPlan) sizable() bool { return p.Shares && !p.fullSize && p.Sharing != wire.WholeNodes }
 
 // shape turns a pool's wishes into jobs. A straggler holds all of its pilot, so many small pilots
 // waste less than few large ones; but their number is limited, and more work may be on its way.
@@ -117,7 +117,7 @@ func (p *planner) job(pool *poolPlan, w wish, size sweep.Size) ledger.Job {
 		}
 		needed = max(needed, left)
 	}
-	if needed = (2*needed + pool.Boot).Truncate(walltimeStep) + 2*walltimeStep; pool.Queues && w.lanes != nil && needed < pool.Walltime {
+	if needed = (2*needed + pool.Boot).Truncate(walltimeStep) + 2*walltimeStep; pool.Queues && !pool.fullSize && w.lanes != nil && needed < pool.Walltime {
 		job.Walltime, job.Cut = needed, ledger.ToWork
 	}
 	return job

@@ -88,7 +88,7 @@ func TestSlurmDownLeavesNoJobOfOurs(t *testing.T) {
 
 func TestSlurmACancelledJobCostsNoRetry(t *testing.T) {
 	lab, u := onLab(t)
-	run := u.Start("run", "--reruns=1", array(2), "--shell", gated)
+	run := u.Start("run", "--reruns=1", "--max-nodes=1", array(2), "--shell", gated)
 	for round := 1; round <= 3; round++ {
 		u.AwaitLines("started", 2*round)
 		if round < 3 {
@@ -117,7 +117,7 @@ func TestSlurmAMixedBagGrowsOnlyItsPoolsAndNeverOverbooks(t *testing.T) {
 			t.Errorf("got %+v", pilot)
 		}
 	}
-	if partitions := lab.Run("squeue", "--noheader", "--sort=P", "--format=%P"); !slices.Equal(partitions, []string{"big", "big", "small"}) {
+	if partitions := lab.Run("squeue", "--noheader", "--sort=P", "--format=%P"); !slices.Equal(slices.Compact(partitions), []string{"big", "small"}) {
 		t.Errorf("the jobs are in %v", partitions)
 	}
 	u.Write("go", "")

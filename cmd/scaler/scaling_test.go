@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -27,6 +29,21 @@ func TestSlurmPilotsAreSizedToTheWorkUnlessNodesAreWhole(t *testing.T) {
 	u.OK("up", "--max-nodes=2")
 	if why := u.OK("why"); !strings.Contains(why, "hands out whole nodes") || !strings.Contains(why, "usually come in") {
 		t.Errorf("after a restart: %s", why)
+	}
+}
+
+func TestSlurmGetsWholeJobsOnceItHasRefusedAPart(t *testing.T) {
+	lab, u := onLab(t)
+	sbatch, err := exec.LookPath("sbatch")
+	testrig.Must(t, err)
+	u.Write("sbatch", `#!/bin/sh
+case "$*" in *--mem=0*) exec `+sbatch+` "$@";; esac
+echo "sbatch: error: Batch job submission failed: Requested node configuration is not available" >&2; exit 1`)
+	u.Spawn("chmod", "+x", "sbatch").Expect(0)
+	u.Env = append(u.Env, "PATH="+u.Home+":"+os.Getenv("PATH"))
+	u.OK("submit", "--shell", gated)
+	if u.AwaitRunning(1); lab.Run("squeue", "--noheader", "--format=%C")[0] != "24" {
+		t.Errorf("got %+v", u.Status().Pilots)
 	}
 }
 

@@ -92,8 +92,10 @@ func batchPool(pool autoscaler.Pool, p configs.Pool, types []adapters.NodeType) 
 	})
 	pool.Name, pool.Partition, pool.Walltime = cmp.Or(p.Name, node.Partition), node.Partition, cmp.Or(p.Walltime, node.TimeLimit, defaultWalltime)
 	pool.Size, pool.WholeNode = sizeOf(p, node, share), share == 1 && !mixed && !node.Capped && (p.Mem == 0 || p.Mem == node.Memory)
+	// Only SLURM tells a job that it has been given a whole node. Elsewhere, many small jobs could be as many nodes on the bill.
+	whole := cmp.Or(p.WholeNodes, new(p.Scheduler != schedulers.Slurm && share == 1))
 	// A node's named resources would be counted again by each pilot on it.
-	pool.NodeCPUs, pool.Shares = node.CPUs, !*cmp.Or(p.WholeNodes, new(false)) && pool.NodesPerJob == 1 && len(p.Resources) == 0
+	pool.NodeCPUs, pool.Shares = node.CPUs, !*whole && pool.NodesPerJob == 1 && len(p.Resources) == 0
 	// Not every scheduler reports GPUs, and some report only the memory that is likely to be free.
 	if pool.Size.CPUs > node.CPUs || node.Memory > 0 && adapters.Usable(p.Mem) > node.Memory {
 		pool.Oversized = fmt.Sprintf("no node of partition %s has %s: lower the pool's cpus or mem", node.Partition, pool.Size)

@@ -64,7 +64,7 @@ func Imagine(choices configs.Choices) (autoscaler.Policy, error) {
 	} else if cluster.MaxNodes == 0 {
 		return autoscaler.Policy{}, errors.New("nothing would run with --max-nodes 0")
 	}
-	described.Scheduler, described.Partition, described.GPUs = schedulers.Batch[0], "", nil
+	described.Scheduler, described.Partition, described.GPUs = schedulers.Slurm, "", nil
 	imagined := setup{cluster: cluster}
 	imagined.cluster.Pools = []configs.Pool{described}
 	imagined.Survey.Nodes = map[string][]adapters.NodeType{described.Scheduler: {{Partition: "simulated", Default: true, CPUs: described.CPUs, Memory: described.Mem}}}
