@@ -72,7 +72,7 @@ func labBursts(s *site) (err error) {
 }
 
 func rerunInNamespace() error {
-	if _, err := exec.LookPath("/usr/sbin/slurmctld"); err != nil || os.Geteuid() != 0 {
+	if path, _ := exec.LookPath("/usr/sbin/slurmctld"); path == "" || os.Geteuid() != 0 {
 		fmt.Println("  skipped: it needs root and Debian's SLURM")
 		return nil
 	}

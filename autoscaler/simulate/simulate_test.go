@@ -106,8 +106,8 @@ func TestTasksOfUnknownLengthAllGetPilotsAtOnce(t *testing.T) {
 
 func TestPilotsBridgeShortGapsWhenTheQueueIsSlow(t *testing.T) {
 	tasks := batch(128, 0, 2*time.Minute, 1)
-	for burst := range time.Duration(9) { // each comes 20 s after the last has ended
-		tasks = append(tasks, batch(128, (270+140*burst)*time.Second, 2*time.Minute, 1)...)
+	for burst := range 9 { // each comes 20 s after the last has ended
+		tasks = append(tasks, batch(128, time.Duration(270+140*burst)*time.Second, 2*time.Minute, 1)...)
 	}
 	if o := play(t, tasks, newSite(4, 2*time.Minute)); o.Jobs != 4 {
 		t.Errorf("got %+v", o.Result)
@@ -116,8 +116,8 @@ func TestPilotsBridgeShortGapsWhenTheQueueIsSlow(t *testing.T) {
 
 func TestATrickleGathersOnOnePilot(t *testing.T) {
 	tasks := batch(320, 0, time.Minute, 1)
-	for i := range time.Duration(200) {
-		tasks = append(tasks, batch(1, 100*time.Second+3*time.Second*i, time.Minute, 1)...)
+	for i := range 200 {
+		tasks = append(tasks, batch(1, time.Duration(100+3*i)*time.Second, time.Minute, 1)...)
 	}
 	if o := play(t, tasks, newSite(10, 30*time.Second)); o.pilotsAt[0] != 10 || o.pilotsAt[2*time.Minute] != 1 {
 		t.Errorf("it held %v", o.pilotsAt)
@@ -167,8 +167,8 @@ func TestWalltimeFollowsTheWork(t *testing.T) {
 
 func TestTheDialTradesTimeForCost(t *testing.T) {
 	var tasks []Task
-	for i := range time.Duration(10) {
-		tasks = append(tasks, batch(300, 5*time.Minute*i, 15*time.Second, 1)...)
+	for i := range 10 {
+		tasks = append(tasks, batch(300, time.Duration(5*i)*time.Minute, 15*time.Second, 1)...)
 	}
 	var results []Result
 	for _, prefer := range []string{"speed", "balanced", "cost"} {
@@ -195,7 +195,7 @@ func TestTracesAreReadAsSaved(t *testing.T) {
 			t.Errorf("%q: got %v, %v", text, tasks, err)
 		}
 	}
-	for text, want := range map[string]string{"a,b\n1,2\n": "needs a column runtime_s", "runtime_s\n-1\n": "row 1", "runtime_s\nNaN\n": "must be a number"} {
+	for text, want := range map[string]string{"a,b\n1,2\n": "needs a column runtime_s", "runtime_s\n-1\n": "row 1", "runtime_s\nNaN\n": "must be a number", "runtime_s;mem_mb\n1;1.200\n": "whole number"} {
 		if _, err := ReadTrace(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v", text, err)
 		}

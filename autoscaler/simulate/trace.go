@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +23,7 @@ const (
 // ReadTrace reads a table with runtime_s and, if it likes, submit_s, cores and mem_mb.
 func ReadTrace(r io.Reader) (tasks []Task, err error) {
 	err = readNumbers(r, []string{"runtime_s", "submit_s", "cores", "mem_mb"}, func(row []float64) {
-		size := sweep.Size{CPUs: max(1, int(math.Ceil(row[2]))), Mem: int64(row[3]) << 20}
+		size := sweep.Size{CPUs: max(1, int(row[2])), Mem: int64(row[3]) << 20}
 		tasks = append(tasks, Task{Runtime: seconds(row[0]), Submit: seconds(row[1]), Size: size})
 	})
 	return tasks, err
@@ -67,6 +66,8 @@ func readNumbers(r io.Reader, names []string, visit func([]float64)) error {
 			numbers[i], err = strconv.ParseFloat(text, 64)
 			if inRange := numbers[i] >= 0 && numbers[i] <= maxValue; err != nil || !inRange {
 				return fmt.Errorf("row %d: %s is %q, and must be a number from 0 to %.0f", index+1, names[i], values[column], maxValue)
+			} else if isCount := !strings.HasSuffix(names[i], "_s"); isCount && strings.Contains(strings.TrimSuffix(text, ".0"), ".") {
+				return fmt.Errorf("row %d: %s is %q: give a whole number, with no separator of thousands", index+1, names[i], values[column])
 			}
 		}
 		visit(numbers)

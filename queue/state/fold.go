@@ -321,7 +321,7 @@ func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState
 		s.lastPilot++
 	}
 	if pilot.Phase == ledger.Pending {
-		if pilot.idleSince = at; r.Phase != ledger.Pending && r.Job.Asked.CPUs > 0 {
+		if pilot.idleSince = at; r.Phase != ledger.Pending && r.Asked.CPUs > 0 {
 			pilot.history.observe(r, at)
 		}
 	}
