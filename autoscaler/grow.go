@@ -134,7 +134,10 @@ func (p *planner) imagine() (wishes []wish) {
 	return wishes
 }
 
-// needsWhole reports whether tasks that are not yet queued will have to fit beside these.
+// needsWhole reports whether tasks that are not yet queued will have to fit beside these, or a guess at their memory must not fail.
 func (p *planner) needsWhole(lanes []placement.Lane) bool {
-	return slices.ContainsFunc(lanes, func(lane placement.Lane) bool { return p.Backlog.Demand(lane.Sweep).Partner != nil })
+	return slices.ContainsFunc(lanes, func(lane placement.Lane) bool {
+		d := p.Backlog.Demand(lane.Sweep)
+		return d.Partner != nil || d.Once && lane.Size.Mem == 0
+	})
 }

@@ -238,3 +238,16 @@ func TestASuccessorIsRequestedAQueueWaitAhead(t *testing.T) {
 		}
 	}
 }
+
+func TestATaskThatRunsOnceIsNotGivenAGuessAtItsMemory(t *testing.T) {
+	b := newBench(t, 1)
+	b.policy.Pools[2].Shares = true
+	request := wire.SubmitRequest{Key: "K", Limits: sweep.DefaultLimits(), Rows: sweep.Rows{{Count: 1}}}
+	request.Limits.Reruns = 0
+	if _, err := b.Submit(request); err != nil {
+		t.Fatal(err)
+	}
+	if got := b.plan(0).Actions[0].Job.Asked; !got.Equal(b.policy.Pools[2].Size) {
+		t.Errorf("it asked for %s", got)
+	}
+}

@@ -18,7 +18,7 @@ type (
 		Sweeps    []sweepJSON    `json:"sweeps"`
 		BadNodes  []badNodeJSON  `json:"bad_nodes"`
 		Disk      diskJSON       `json:"disk"`
-		CoreHours coreHoursJSON  `json:"core_hours"`
+		CoreHours coreHoursJSON  `json:"core_hours,omitzero"`
 	}
 	coreHoursJSON struct {
 		Limit    float64 `json:"limit,omitempty"`

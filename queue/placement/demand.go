@@ -42,6 +42,8 @@ type Demand struct {
 	// Unfit nodes must not run its tasks, nor Suspects for the moment. Closed pools must not grow for it.
 	Unfit, Suspects map[string]bool
 	Closed          PoolSet
+	// Once says that a task cannot run again if its pilot turns out to be too small.
+	Once bool
 	// Partner, unless nil, is the size of tasks that will have to follow on the same pilot.
 	Partner *sweep.Size
 	// Kinds ascend by ID, and are tried in that order.

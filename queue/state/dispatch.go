@@ -119,7 +119,7 @@ func (s *State) backlog(buffer *[]placement.Kind) (backlog placement.Backlog) {
 		}
 		demand := placement.Demand{
 			Sweep: sw.id, Priority: sw.terms.Limits.Priority, Slots: sw.slots, Cores: sw.cores, MaxRunning: sw.terms.Limits.MaxRunning,
-			Depth: s.depth(sw), Mean: sw.meanRuntime(s.now), Closed: s.closedPools(sw),
+			Depth: s.depth(sw), Mean: sw.meanRuntime(s.now), Once: sw.terms.Limits.Reruns == 0, Closed: s.closedPools(sw),
 			Unfit: keysWhere(sw.unfit, func(string) bool { return true }), Suspects: keysWhere(sw.accused, sw.quarantines),
 		}
 		var later time.Duration // what its followers need of the same pilot
