@@ -127,6 +127,7 @@ func (p *planner) imagine() (wishes []wish) {
 		}
 	}
 	for d, k := range p.Backlog.Waiting {
+		p.sought |= k.Pools &^ d.Closed
 		if pool := p.best(k.Pools&^d.Closed, d.Mean); pool != nil {
 			pool.short += float64(p.Backlog.Startable(d, k)) / float64(p.Backlog.Capacity(pool.Size, k.Size))
 		}

@@ -76,6 +76,8 @@ type planner struct {
 	kept   []*state.PilotView
 	pools  []*poolPlan
 	byName map[string]*poolPlan
+	// sought is the pools that could run the tasks which the limits leave without a pilot.
+	sought placement.PoolSet
 	// By sweep: the slots that will outlast a new pilot's wait, and how long its work may take if that is known.
 	lasting  map[int]int
 	workLeft map[int]time.Duration
@@ -213,11 +215,7 @@ func (p *planner) misfit(pilot *state.PilotView) bool {
 // makeRoom gives up pilots for the sake of tasks that the limits keep from getting one: those that
 // are idle and, for tasks that would otherwise never start, one that is busy.
 func (p *planner) makeRoom() {
-	var wanted placement.PoolSet
-	for d, k := range p.Backlog.Waiting {
-		wanted |= k.Pools &^ d.Closed
-	}
-	anyHasRoom := false
+	wanted, anyHasRoom := p.sought, false
 	for _, pool := range p.pools {
 		if pool.paused {
 			wanted &^= pool.bit

@@ -151,6 +151,9 @@ func TestEndlessWorkMakesRoomForAnotherPool(t *testing.T) {
 	if reason := b.plan(0).Reasons["gpu"]; !maps.Equal(b.held(), map[string]int{"small": 2, "gpu": 1}) || reason != "wants 50 pilots; the limit is 1" {
 		t.Errorf("got %v: %s", b.held(), reason)
 	}
+	if reason := b.plan(0).Reasons["big"]; reason != "waiting tasks could use more; the limit for all pools is 3" {
+		t.Errorf("big: %s", reason)
+	}
 }
 
 func (b *bench) onlyBatchPools() {

@@ -73,10 +73,13 @@ func (p *poolPlan) wanted() int { return p.kept + p.imagined + int(math.Ceil(p.s
 func (p *planner) explain(pool *poolPlan) string {
 	wants := "wants " + units.Count(pool.wanted(), "pilot")
 	satisfied := pool.wanted() == pool.kept+pool.requested
+	if satisfied && p.sought&pool.bit != 0 { // their number is told with the pool that suits them best
+		wants, satisfied = "waiting tasks could use more", false
+	}
 	switch _, obstacle := p.obstacle(pool); {
 	case pool.stuck:
 		return fmt.Sprintf("no job has started for %s, so tasks that fit another pool go there", units.FormatDuration(pool.waiting.Truncate(time.Second)))
-	case pool.wanted() == 0:
+	case satisfied && pool.wanted() == 0:
 		return "no task is waiting for it"
 	case satisfied && pool.spared > 0:
 		return fmt.Sprintf("enough pilots: a new one would come too late for the %s", units.Count(pool.spared, "queued task"))
