@@ -18,8 +18,8 @@ func TestTheReadmesSweepEqualsAPlainLoop(t *testing.T) {
 	root, err := exec.Command("go", "env", "GOROOT").Output()
 	testrig.Must(t, err)
 	line := regexp.MustCompile("```sh\n(.*)\n").FindSubmatch(readme)[1]
-	// A tenth of the tree will do, and the binary is built already.
-	shorter := strings.NewReplacer("$(go env GOROOT)/src/", strings.TrimSpace(string(root))+"/src/crypto/", "go run ./cmd/scaler", "scaler")
+	// A part of the tree will do, and the binary is built already.
+	shorter := strings.NewReplacer("$(go env GOROOT)/src/", strings.TrimSpace(string(root))+"/src/go/", "go run ./cmd/scaler", "scaler")
 	command := shorter.Replace(string(line))
 	files, _, _ := strings.Cut(command, "|")
 
