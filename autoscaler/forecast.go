@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"scaler/internal/units"
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
 	"scaler/queue/state"
@@ -143,8 +144,7 @@ func (p *planner) measureWork(before placement.Backlog) {
 			}
 		}
 		if turns := float64(queued) / float64(max(1, p.Backlog.Demands[i].Slots)); bound > 0 {
-			const longest = 10_000 * time.Hour
-			p.workLeft[d.Sweep] = bound + time.Duration(min(turns*float64(cmp.Or(d.Mean, bound)), float64(longest)))
+			p.workLeft[d.Sweep] = bound + units.Times(turns, cmp.Or(d.Mean, bound))
 		}
 	}
 }

@@ -42,11 +42,11 @@ func (p *planner) requestIn(pool *poolPlan, wishes []wish, places int) int {
 	if !pool.Pretends {
 		action.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(p.BadNodes), maps.Keys(pool.exclude)))))
 	}
-	jobs := p.shape(pool, wishes, places)
+	jobs, shortest := p.shape(pool, wishes, places), p.longestTask(wishes[0])
 	pool.imagined += len(jobs) - len(wishes)
 	action.Reason = "wants " + units.Count(pool.wanted(), "pilot")
 	for _, job := range jobs {
-		if action.Job = job; !p.reserve(pool, &action.Job, p.longestTask(wishes[0])) {
+		if action.Job = job; !p.reserve(pool, &action.Job, shortest) {
 			pool.poor = true
 			break
 		}

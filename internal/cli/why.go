@@ -128,8 +128,7 @@ func whyTasksWait(p wire.Progress, status wire.Status) string {
 		}
 	}
 	if p.Runtime > 0 && running > 0 {
-		const longest = 10_000 * time.Hour
-		left := time.Duration(min(float64(queued)/float64(running)*float64(p.Runtime), float64(longest)))
+		left := units.Times(float64(queued)/float64(running), p.Runtime)
 		text += fmt.Sprintf(" A task takes about %s, so at this rate the last starts in %s.", units.FormatDuration(p.Runtime), roughly(left))
 	}
 	return text

@@ -83,6 +83,12 @@ func FormatDuration(d time.Duration) string {
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }
 
+// Times multiplies a time, up to a bound that leaves room for sums.
+func Times(n float64, d time.Duration) time.Duration {
+	const longest = 10_000 * time.Hour
+	return time.Duration(min(n*float64(d), float64(longest)))
+}
+
 // Count prints a number with its noun: "1 task", "2 tasks".
 func Count(n int, noun string) string {
 	if n == 1 {

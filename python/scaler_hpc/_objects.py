@@ -12,6 +12,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
+INLINE = 256 << 10
+"""The largest pickle that travels in the queue itself."""
+
 MAX_OBJECT = 4 << 30
 """The most bytes that one argument list, result or shared object may have."""
 

@@ -19,9 +19,6 @@ from . import _objects
 
 T = TypeVar("T")
 
-INLINE = 256 << 10
-"""The largest pickle that travels in the queue itself."""
-
 
 def remove(path: str, owner: int | None = None) -> None:
     if owner in (None, os.getpid()):  # a fork's copy does not own the file
@@ -99,7 +96,7 @@ class Packer:
     def name(self, file: File) -> str:
         return file.digest if self.lasting else file.name
 
-    def pack(self, value: Any, inline: int = INLINE) -> Packed:
+    def pack(self, value: Any, inline: int = _objects.INLINE) -> Packed:
         if _objects.is_plain(value):
             parts: list[Any] = [pickle.dumps(value, 5)]
             if len(parts[0]) <= inline:
@@ -140,7 +137,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         stream, buffers = io.BytesIO(), []
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if small := buffer.raw().nbytes <= INLINE:
+            if small := buffer.raw().nbytes <= _objects.INLINE:
                 return small
             buffers.append(buffer.raw())
             return False

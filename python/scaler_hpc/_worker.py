@@ -22,7 +22,6 @@ _CALL = struct.Struct("<QIII")  # index, attempt, and the sizes of the function 
 _REPLY = struct.Struct("<QII?")  # runtime, the sizes of the reason and the value, whether it printed
 _NOTHING = bytes(4)
 _PIPE_ROOM = 48 << 10
-_INLINE = 256 << 10
 
 
 def dump(value: Any, name: str = "") -> bytes:
@@ -33,7 +32,7 @@ def dump(value: Any, name: str = "") -> bytes:
         from ._pickling import parts_of  # which many workers never need
 
         parts = parts_of(value)
-    if len(parts) == 1 and len(parts[0]) <= _INLINE and not name:
+    if len(parts) == 1 and len(parts[0]) <= _objects.INLINE and not name:
         return parts[0]
     return _objects.write(os.path.join(_objects.directory, name or os.urandom(12).hex()), parts)
 

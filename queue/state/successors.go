@@ -6,11 +6,12 @@ import (
 
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
+	"scaler/queue/wire"
 )
 
 // foresee adds to a backlog the running tasks that will have saved their state, and be queued
 // again, by the time that a new pilot could come.
-func (s *State) foresee(backlog *placement.Backlog) {
+func (s *State) foresee(backlog *placement.Backlog, estimates map[string]wire.Estimates) {
 	id := math.MinInt / 2 // below that of any real kind
 	for _, sw := range inOrder(s.active) {
 		checkpoint := sw.terms.Limits.Checkpoint
@@ -18,7 +19,7 @@ func (s *State) foresee(backlog *placement.Backlog) {
 			continue
 		}
 		for _, lease := range inOrder(sw.leases) {
-			pilot, e := lease.pilot, lease.pilot.history.estimates(s.now)
+			pilot, e := lease.pilot, estimates[lease.pilot.Pool]
 			left := pilot.Life - s.now.Sub(pilot.Joined)
 			if pilot.Phase != ledger.Running || pilot.Life == 0 || left-checkpoint.Ahead > min(e.LeastWait+e.Boot, pilot.Life/2) {
 				continue

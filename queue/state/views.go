@@ -200,12 +200,12 @@ type PilotView struct {
 
 // Snapshot returns the demand and the pilots.
 func (s *State) Snapshot() Snapshot {
-	backlog := s.backlog(new([]placement.Kind))
-	s.foresee(&backlog)
 	estimates := map[string]wire.Estimates{}
 	for pool, history := range s.histories {
 		estimates[pool] = history.estimates(s.now)
 	}
+	backlog := s.backlog(new([]placement.Kind))
+	s.foresee(&backlog, estimates)
 	return Snapshot{
 		Estimates: estimates, Spent: s.spent, Gaps: slices.Clone(s.lulls.gaps),
 		Backlog: backlog, Pilots: s.Pilots(), Pauses: maps.Clone(s.pauses), BadNodes: slices.Sorted(maps.Keys(s.badNodes)),
