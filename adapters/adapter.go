@@ -66,6 +66,8 @@ type Request struct {
 	Setup, Args []string
 	// Exclude lists hosts to stay off, where the scheduler can be told so.
 	Exclude []string
+	// After, unless empty, is the id of a job that must have ended first, in whatever way. Only SLURM, PBS and LSF heed it.
+	After string
 }
 
 // Job identifies one of our jobs. Its ID is empty if the submission was never confirmed.

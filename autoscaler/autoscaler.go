@@ -32,6 +32,8 @@ type Queue interface {
 	Do(decide func(*state.State)) error
 	EndPilot(pilot string, ending sweep.Ending, reason string) error
 	Changed() <-chan struct{}
+	// Confirm fails if another server has taken over.
+	Confirm() error
 }
 
 // Jobs says what pilots' jobs run.

@@ -28,7 +28,9 @@ type poolPlan struct {
 	// imagined pilots are wanted within the limits, requested ones can be asked for now, and short more are wanted.
 	imagined, requested int
 	short               float64
-	exclude             map[string]bool
+	// cramped is the part of that which larger pilots would take, as suspects need more pilots instead.
+	cramped float64
+	exclude map[string]bool
 }
 
 // hasRoom reports whether the pool's own limit allows another job.
@@ -129,7 +131,10 @@ func (p *planner) imagine() (wishes []wish) {
 	for d, k := range p.Backlog.Waiting {
 		p.sought |= k.Pools &^ d.Closed
 		if pool := p.best(k.Pools&^d.Closed, d.Mean); pool != nil {
-			pool.short += float64(p.Backlog.Startable(d, k)) / float64(p.Backlog.Capacity(pool.Size, k.Size))
+			nodes := float64(p.Backlog.Startable(d, k)) / float64(p.Backlog.Capacity(pool.Size, k.Size))
+			if pool.short += nodes; k.Size.Company == 0 {
+				pool.cramped += nodes
+			}
 		}
 	}
 	return wishes

@@ -44,6 +44,7 @@ func (j *job) all(match func(state.PilotView) bool) bool {
 func isPending(pilot state.PilotView) bool { return pilot.Phase == ledger.Pending }
 func isOver(pilot state.PilotView) bool    { return pilot.Phase >= ledger.Ended }
 func isHeard(pilot state.PilotView) bool   { return pilot.Phase.Joined() && pilot.Connected }
+func isCutOff(pilot state.PilotView) bool  { return pilot.Phase.Joined() && !pilot.Connected }
 func hasLeft(pilot state.PilotView) bool   { return pilot.Left }
 
 func (j *job) requested() time.Time { return j.pilots[0].Requested }

@@ -80,16 +80,16 @@ func (s *scheduler) pollIfDue(ctx context.Context) (wait time.Duration) {
 
 func (s *scheduler) scheduleNext() {
 	usual := s.adapter.PollInterval()
-	settled := true
+	settled, cutOff := true, false
 	for _, j := range s.jobs {
-		settled = settled && j.any(isHeard)
+		settled, cutOff = settled && j.any(isHeard), cutOff || j.any(isCutOff)
 	}
 	switch {
 	case !s.nextPoll.IsZero(): // hurried while this poll ran
 		return
 	case settled:
 		s.gap = usual
-	case s.scaler.closing:
+	case s.scaler.closing || cutOff: // tasks wait on the answer, for an ack deadline at most
 		s.gap = min(2*s.gap, usual/(hurryDivisor/4))
 	default:
 		s.gap = min(2*s.gap, usual)
@@ -122,6 +122,8 @@ func (s *scheduler) reconcile(jobs []*job, statuses map[string]adapters.Status, 
 		switch {
 		case !listed:
 			s.missing(j)
+		case status.State == adapters.Ending && j.all(isCutOff): // an epilogue can take minutes
+			s.ended(j, status.Detail)
 		case status.State.Over():
 			s.ended(j, status.Detail)
 			s.forget(j)

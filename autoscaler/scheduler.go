@@ -110,6 +110,9 @@ func (s *scheduler) submit(ctx context.Context, request adapters.Request, parts 
 			return "", err
 		}
 	}
+	if err := s.scaler.Queue.Confirm(); err != nil { // a successor gives up on a job that it does not see soon
+		return "", err
+	}
 	id, err := s.adapter.Submit(ctx, request)
 	if errors.Is(err, adapters.ErrRejected) && request.Exclude != nil { // it knows the nodes by other names, or has no others
 		request.Exclude = nil

@@ -126,7 +126,7 @@ func (p *planner) job(pool *poolPlan, w wish, size sweep.Size) ledger.Job {
 // giveWay frees the places of small pilots, when tasks wait that only larger ones would get through.
 func (p *planner) giveWay() {
 	for _, pool := range p.pools {
-		if !pool.sizable() || pool.paused || pool.short == 0 || p.Policy.Budget > 0 && !p.affords(pool) {
+		if !pool.sizable() || pool.paused || pool.cramped == 0 || p.Policy.Budget > 0 && !p.affords(pool) {
 			continue
 		}
 		var small []*state.PilotView
@@ -138,7 +138,7 @@ func (p *planner) giveWay() {
 		slices.SortStableFunc(small, func(a, b *state.PilotView) int {
 			return cmp.Or(cmp.Compare(a.Phase, b.Phase), a.Size.Compare(b.Size), b.Requested.Compare(a.Requested))
 		})
-		leaving, short, shutOut := map[string]bool{}, pool.short, p.isShutOut(pool)
+		leaving, short, shutOut := map[string]bool{}, pool.cramped, p.isShutOut(pool)
 		for _, pilot := range small {
 			part := pilot.Size.PartOf(pool.Size)
 			settled := pilot.Phase == ledger.Running || p.now.Sub(pilot.Requested) >= minPending

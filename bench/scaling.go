@@ -46,7 +46,7 @@ func scalingRules(*site) (err error) {
 	for text := range strings.SplitSeq(*waits, ",") {
 		wait, err := units.ParseDuration(text)
 		if played.Waits = []time.Duration{wait}; err != nil {
-			if played.Waits, err = input.File(text, simulate.ReadWaits); err != nil {
+			if played.Waits, err = input.File(text, "", simulate.ReadWaits); err != nil {
 				return err
 			}
 		}
@@ -67,7 +67,7 @@ func replayAll(name string, played simulate.Site, rule func() simulate.Rule) err
 	paths, idle, burst := strings.Split(*replayed, ","), 1.0, 1.0
 	fmt.Printf("    %-18s", name)
 	for _, path := range paths {
-		tasks, err := input.File(path, simulate.ReadTrace)
+		tasks, err := input.File(path, "", simulate.ReadTrace)
 		if err != nil {
 			return err
 		}

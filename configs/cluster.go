@@ -16,6 +16,7 @@ import (
 	"scaler/adapters/schedulers"
 	"scaler/internal/spell"
 	"scaler/internal/units"
+	"scaler/queue/wire"
 )
 
 // MaxNodes is the most that --max-nodes may be.
@@ -43,6 +44,10 @@ type Cluster struct {
 type Network struct {
 	Listen, Advertise string
 	AckDeadline       time.Duration
+	// InJob says that the server runs as a batch job.
+	InJob           bool
+	ServerPartition string
+	ServerWalltime  time.Duration
 }
 
 // Limits can be changed on a live server.
@@ -70,6 +75,7 @@ type Files struct {
 	Pools     []Pool              `json:"pools,omitempty"`
 	Resources map[string]int      `json:"resources,omitempty"`
 	Dialects  schedulers.Dialects `json:"dialects,omitzero"`
+	Queue     wire.External       `json:"queue,omitzero"`
 	// Project says that one of them was named, or found in the working directory.
 	Project bool `json:"project,omitempty"`
 }
@@ -151,6 +157,18 @@ var clusterSettings = []setting[Cluster]{
 	{flag: "advertise", usage: "tell pilots to connect to `ADDR`s, HOST or HOST:PORT, with commas between (default: all of this host's)", set: func(c *Cluster, text string) error {
 		c.Advertise = text
 		return checkWord(text)
+	}},
+	{flag: "in-job", usage: "run the server as a batch job of one core, which queues its own successor and ends with the work", set: func(c *Cluster, text string) (err error) {
+		c.InJob, err = parseTruth(text)
+		return err
+	}},
+	{flag: "server-partition", usage: "the `PARTITION` of that job (default: the first pool's)", set: func(c *Cluster, text string) error {
+		c.ServerPartition = text
+		return checkWord(text)
+	}},
+	{flag: "server-walltime", usage: "the `TIME` that each such job lasts (default: its partition's limit)", set: func(c *Cluster, text string) (err error) {
+		c.ServerWalltime, err = parseAtLeast(text, 5*time.Second)
+		return err
 	}},
 }
 

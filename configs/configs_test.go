@@ -159,3 +159,19 @@ func TestADraftReadsBackInBothFormats(t *testing.T) {
 		}
 	})
 }
+
+func FuzzFiles(f *testing.F) {
+	for _, name := range []string{"example.hcl", "example.yaml", "gridengine.hcl"} {
+		text, err := os.ReadFile(name)
+		if f.Add(string(text)); err != nil {
+			f.Fatal(err)
+		}
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, name := range []string{"a.hcl", "a.yaml"} {
+			if cluster, err := loadText(t, name, text); err == nil && len(cluster.Pools) == 0 || err != nil && !strings.Contains(err.Error(), name) {
+				t.Fatalf("%s: %+v, %v", name, cluster, err)
+			}
+		}
+	})
+}

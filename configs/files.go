@@ -83,6 +83,9 @@ func (l *layers) readTop(f field, m *mistakes, into map[string]any) {
 	case f.key == "lsf":
 		readBlock(lsfSettings, &l.Dialects.LSF, f, m, nil, nil)
 		return
+	case f.key == "queue":
+		readBlock(queueSettings(filepath.Dir(l.path)), &l.Queue, f, m, nil, nil)
+		return
 	case f.key == "custom":
 		readCustom(&l.Dialects.Custom, f, m)
 		return
@@ -124,7 +127,7 @@ func (l *layers) readPools(f field, m *mistakes) {
 }
 
 func topKeys() []string {
-	keys := []string{"pools", "resources", "dir", "log_level", "lsf", "custom"}
+	keys := []string{"pools", "resources", "dir", "log_level", "lsf", "custom", "queue"}
 	for _, s := range flagSettings() {
 		keys = append(keys, asKey(s.flag))
 	}

@@ -38,7 +38,7 @@ func flagSettings() (list []setting[struct{}]) {
 func AddClusterFlags(flags *pflag.FlagSet, only ...string) {
 	for _, s := range flagSettings() {
 		if only == nil || slices.Contains(only, s.flag) {
-			if flags.String(s.flag, s.fallback, s.usage); s.flag == "whole-nodes" {
+			if flags.String(s.flag, s.fallback, s.usage); s.flag == "whole-nodes" || s.flag == "in-job" {
 				flags.Lookup(s.flag).NoOptDefVal = "true"
 			}
 		}
@@ -101,6 +101,9 @@ func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) 
 			return loaded, err
 		}
 	}
+	if err := readQueueVariable(&files.Queue); err != nil {
+		return loaded, err
+	}
 	loaded.Choices = Choices{Flags: given(v), Files: files.Files}
 	if _, err := loaded.Choices.Cluster(); err != nil {
 		return loaded, err
@@ -110,11 +113,11 @@ func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) 
 	}
 	dir := cmp.Or(v.GetString("dir"), files.viper.GetString("dir"))
 	loaded.DirGiven = dir != ""
-	loaded.Dir, err = stateDir(cmp.Or(dir, "~/.scaler"))
+	loaded.Dir, err = absolute(cmp.Or(dir, "~/.scaler"))
 	return loaded, err
 }
 
-func stateDir(given string) (string, error) {
+func absolute(given string) (string, error) {
 	if rest, ok := strings.CutPrefix(given, "~/"); ok { // a shell leaves it alone in --dir=~/x
 		home, err := os.UserHomeDir()
 		if err != nil {

@@ -179,5 +179,5 @@ func (r *runner) putBack(attempts []*attempt) {
 	lane.waiting = slices.Concat(attempts, lane.waiting)
 	r.handBack(func(a *attempt) bool { return back[a] && (r.draining || a.isStopped()) })
 	r.startAll()
-	r.handBackLater(func(a *attempt) bool { return back[a] })
+	r.handBackLater(attempts[0].lease.Patience, func(a *attempt) bool { return back[a] })
 }

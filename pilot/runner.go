@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	// handBackAfter is how long a task may wait here. Without it, one slow task among quick ones
-	// would strand a whole lease while other pilots idle.
-	handBackAfter = 250 * time.Millisecond
 	// signalSkew is how long after a task the pilot itself may get a signal meant for the whole job.
 	signalSkew = 500 * time.Millisecond
 )
@@ -85,12 +82,12 @@ func (r *runner) accept(order *wire.Lease, launcher *launcher) {
 	}
 	r.startAll()
 	if len(accepted.lane.waiting) > 0 {
-		r.handBackLater(func(a *attempt) bool { return a.lease == accepted })
+		r.handBackLater(order.Patience, func(a *attempt) bool { return a.lease == accepted })
 	}
 }
 
-func (r *runner) handBackLater(match func(*attempt) bool) {
-	time.AfterFunc(handBackAfter, func() {
+func (r *runner) handBackLater(after time.Duration, match func(*attempt) bool) {
+	time.AfterFunc(after, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.handBack(match)

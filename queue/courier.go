@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -20,6 +22,23 @@ type courier struct {
 	reader *ledger.Reader
 	log    hclog.Logger
 	open   map[wire.Session]bool
+	// whole has the launches that have been read back. A pilot that could not read one would only rejoin for ever.
+	whole *lru.Cache[uint64, bool]
+}
+
+func newCourier(js jetstream.JetStream, log hclog.Logger) *courier {
+	c := &courier{js: js, reader: ledger.NewReader(ledger.Direct(js)), log: log, open: map[wire.Session]bool{}}
+	c.whole, _ = lru.New[uint64, bool](4096) // only a size below 1 fails
+	return c
+}
+
+// dropOld deletes the work queues that earlier servers have left in a NATS cluster.
+func (c *courier) dropOld(ctx context.Context) {
+	for name := range c.js.StreamNames(ctx).Name() {
+		if session := wire.SessionOf(name); session.Name() == name && !c.open[session] {
+			go c.drop(ctx, session)
+		}
+	}
 }
 
 // create makes a session's work queue. Each message is delivered once: JetStream announces a missed
@@ -45,8 +64,12 @@ func (c *courier) remove(ctx context.Context, session wire.Session) {
 		return
 	}
 	delete(c.open, session)
+	go c.drop(ctx, session) // its node may have died, and never answer
+}
+
+func (c *courier) drop(ctx context.Context, session wire.Session) {
 	if err := c.js.DeleteStream(ctx, session.Name()); err != nil {
-		c.log.Warn("cannot delete a work queue", "error", err)
+		c.log.Debug("cannot delete a work queue", "error", err)
 	}
 }
 
@@ -55,6 +78,12 @@ func (c *courier) deliver(ctx context.Context, delivery state.Delivery) (err err
 		return nil // the pilot has gone, or has joined again and been sent this anew
 	}
 	if lease := delivery.Order.Lease; lease != nil {
+		if known, _ := c.whole.ContainsOrAdd(lease.Launch, true); !known {
+			if _, err := c.reader.Launch(ctx, lease.Launch); err != nil {
+				c.whole.Remove(lease.Launch)
+				return err
+			}
+		}
 		for i := range lease.Tasks {
 			task := &lease.Tasks[i]
 			if task.Values, err = c.reader.Values(ctx, delivery.Rows, task.Position); err != nil {

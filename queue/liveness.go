@@ -33,6 +33,9 @@ func (q *Queue) ServePilots(ackDeadline time.Duration) error {
 	err := q.do(func() {
 		q.ackDeadline = ackDeadline
 		q.liveness = liveness{map[string]wire.Session{}, map[wire.Session]string{}, map[string]int{}}
+		if q.rollCall.inbox = q.options.Conn.NewInbox() + "."; q.options.Store.Shared {
+			q.afterCommit(q.courier.dropOld)
+		}
 		for _, pilot := range q.state.Pilots() {
 			if pilot.Phase.Joined() {
 				q.suspect(pilot.ID, ackDeadline)
@@ -46,7 +49,7 @@ func (q *Queue) ServePilots(ackDeadline time.Duration) error {
 	}
 	_, missedErr := conn.Subscribe("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.*.*", onAdvisory)
 	_, inactiveErr := conn.Subscribe("$JS.EVENT.ADVISORY.CONSUMER.DELETED.*.*", onAdvisory)
-	return errors.Join(err, missedErr, inactiveErr,
+	return errors.Join(err, missedErr, inactiveErr, q.hearRollCalls(),
 		wire.Join.Serve(conn, func(request wire.JoinRequest, respond func(wire.JoinReply, error)) {
 			q.post(func() { q.join(request, respond) })
 		}),

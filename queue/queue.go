@@ -6,7 +6,6 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -21,7 +20,11 @@ import (
 	"scaler/queue/wire"
 )
 
-const tick = 250 * time.Millisecond
+const (
+	tick = 250 * time.Millisecond
+	// lastCommitWait is how long a queue that is stopping waits for JetStream.
+	lastCommitWait = 10 * time.Second
+)
 
 // ErrStopped is returned by calls on a queue that no longer runs.
 var ErrStopped = errors.New("the queue has stopped")
@@ -29,15 +32,14 @@ var ErrStopped = errors.New("the queue has stopped")
 // Options say where a queue keeps its files and how it behaves.
 type Options struct {
 	// Conn reaches a NATS server whose JetStream syncs every write.
-	Conn     *nats.Conn
-	MarkFile string
+	Conn  *wire.Conn
+	Store ledger.Options
 	// SpoolFile names the file where a pilot leaves what it could not report.
 	SpoolFile func(pilot string) string
 	// ObjectsDir has a directory of large values for each key.
 	ObjectsDir string
 	// OtherFiles returns the size of all that the state directory holds outside JetStream.
 	OtherFiles func() int64
-	Server     wire.Server
 	Log        hclog.Logger
 }
 
@@ -54,9 +56,12 @@ type Queue struct {
 	state       *state.State
 	effects     []effect
 	watchers    []watcher
+	server      wire.Server
 	liveness    liveness
 	ackDeadline time.Duration
 	meter       meter
+	rollCall    rollCall
+	compaction  compaction
 }
 
 // effect is something to do once all that was decided before it is on disk.
@@ -65,73 +70,51 @@ type effect func(context.Context)
 type commit struct {
 	state.Outcome
 	effects []effect
+	// snapshot, unless nil, is of the state once the draft is committed.
+	snapshot *ledger.Snapshot
+}
+
+// receipt says that a commit is on disk.
+type receipt struct {
+	ledgerBytes int
+	took        time.Duration
 }
 
 // Open folds the ledger into a queue, which answers once it runs.
 func Open(ctx context.Context, options Options) (*Queue, error) {
 	q := &Queue{options: options, inbox: make(chan func(), 256), changed: make(chan struct{}, 1), stopped: make(chan struct{})}
-	js, err := jetstream.New(options.Conn, jetstream.WithPublishAsyncTimeout(time.Minute),
+	js, err := jetstream.New(options.Conn.Conn, jetstream.WithPublishAsyncTimeout(time.Minute),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, message *nats.Msg, err error) {
 			go q.undelivered(message.Subject, err)
 		}))
 	if err != nil {
 		return nil, err
 	}
-	if q.store, err = ledger.Open(ctx, js, options.MarkFile); err != nil {
+	if q.store, err = ledger.Open(ctx, js, options.Store); err != nil {
 		return nil, err
 	}
-	reader := ledger.NewReader(ledger.Direct(js))
-	q.courier = &courier{js: js, reader: reader, log: options.Log, open: map[wire.Session]bool{}}
-	if err := q.recover(ctx, reader); err != nil {
+	q.courier = newCourier(js, options.Log)
+	if err := q.recover(ctx); err != nil {
 		return nil, errors.Join(err, q.store.Close())
 	}
 	return q, nil
-}
-
-func (q *Queue) recover(ctx context.Context, reader *ledger.Reader) error {
-	q.state = state.New(q.store.End())
-	err := reader.Scan(ctx, 1, q.store.End().Ledger, func(seq uint64, batch *ledger.Batch) error {
-		for _, record := range batch.Records {
-			q.state.Apply(seq, batch.Time, record)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	keys, err := q.store.Keys(ctx)
-	if err != nil {
-		return err
-	}
-	for key := range keys { // a crash can interrupt a submission or a removal
-		if !q.state.Owns(key) {
-			if err := q.store.Discard(ctx, key); err != nil {
-				return fmt.Errorf("deleting data that no sweep owns: %w", err)
-			}
-		}
-	}
-	var objectKeys []string
-	entries, _ := os.ReadDir(q.options.ObjectsDir) // there is none until Python is used
-	for _, entry := range entries {
-		objectKeys = append(objectKeys, entry.Name())
-	}
-	q.state.AwaitOwners(objectKeys)
-	q.state.Disk().Used, err = q.diskUsed(ctx)
-	return err
 }
 
 // Run decides and commits until the context ends or the ledger cannot be written.
 func (q *Queue) Run(ctx context.Context) error {
 	defer close(q.stopped)
 	group, ctx := errgroup.WithContext(ctx)
-	commits, committed := make(chan commit), make(chan struct{}, 1)
-	group.Go(func() error { return q.commitLoop(context.WithoutCancel(ctx), commits, committed) })
+	commits, committed := make(chan commit), make(chan receipt, 1)
+	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	group.Go(func() error { return q.commitLoop(writing, commits, committed) })
 	q.decideLoop(ctx, commits, committed)
 	close(commits)
+	defer time.AfterFunc(lastCommitWait, abandon).Stop()
 	return errors.Join(group.Wait(), q.store.Close())
 }
 
-func (q *Queue) decideLoop(ctx context.Context, commits chan<- commit, committed <-chan struct{}) {
+func (q *Queue) decideLoop(ctx context.Context, commits chan<- commit, committed <-chan receipt) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for committing := false; ; {
@@ -142,8 +125,11 @@ func (q *Queue) decideLoop(ctx context.Context, commits chan<- commit, committed
 		case event = <-q.inbox:
 		case <-ticker.C:
 			event = q.onTick
-		case <-committed:
-			committing = false
+		case done := <-committed:
+			committing, q.compaction.written = false, q.compaction.written+done.ledgerBytes
+			if done.ledgerBytes > 0 {
+				q.state.NoteCommit(done.took)
+			}
 		}
 		q.state.SetTime(time.Now())
 		event()
@@ -155,25 +141,29 @@ func (q *Queue) decideLoop(ctx context.Context, commits chan<- commit, committed
 		}
 		q.state.Dispatch()
 		q.answerWatchers(false)
-		if !q.state.Undecided() {
+		if q.state.Decided() {
 			q.notify()
 		} else if len(q.effects) == 0 {
 			continue
 		}
-		commits <- commit{q.state.Take(), q.effects}
+		taken := q.state.Take()
+		commits <- commit{taken, q.effects, q.snapshotIfDue(taken)}
 		q.effects, committing = nil, true
 	}
 }
 
-func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed chan<- struct{}) error {
+func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed chan<- receipt) error {
 	for c := range commits {
-		if err := q.store.Commit(ctx, c.Draft); err != nil {
+		began := time.Now()
+		size, err := q.store.Commit(ctx, c.Draft)
+		if err != nil {
+			return err
+		}
+		done := receipt{size, time.Since(began)}
+		if err := q.store.Discard(ctx, c.Discards); err != nil {
 			return err
 		}
 		for _, key := range c.Discards {
-			if err := q.store.Discard(ctx, key); err != nil {
-				return fmt.Errorf("deleting a sweep's data: %w", err)
-			}
 			_ = os.RemoveAll(filepath.Join(q.options.ObjectsDir, key)) // what a task is still writing goes at the next start
 		}
 		q.courier.reader.Remember(c.Draft)
@@ -181,20 +171,40 @@ func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed
 			effect(ctx)
 		}
 		for _, delivery := range c.Deliveries {
-			if err := q.courier.deliver(ctx, delivery); err != nil {
+			if err := q.courier.deliver(ctx, delivery); errors.Is(err, ledger.ErrMissing) {
+				go q.post(func() {
+					q.state.Halt(delivery.Order.Lease.ID, "its command or rows are damaged, and need `scaler repair`")
+				})
+			} else if err != nil {
 				go q.undelivered(delivery.Session.Name(), err)
 			}
 		}
-		committed <- struct{}{}
+		if c.snapshot != nil {
+			if err := q.store.Compact(ctx, c.snapshot); err != nil {
+				return err
+			}
+		}
+		committed <- done
 	}
 	return nil
 }
 
+// Confirm fails if another server has taken over. It writes to the ledger, which alone can tell.
+func (q *Queue) Confirm() error {
+	if !q.options.Store.Shared {
+		return nil
+	}
+	return q.Do((*state.State).Touch)
+}
+
 func (q *Queue) onTick() {
 	q.answerWatchers(true)
-	q.checkSuspects()
-	if !q.options.Server.Down {
+	if servesPilots := q.ackDeadline > 0; servesPilots && q.options.Conn.IsConnected() {
+		q.checkSuspects()
 		q.state.Tick()
+		if q.options.Store.Shared {
+			q.callRollIfDue()
+		}
 	}
 	q.state.DropStaleUploads()
 	q.measureIfDue()

@@ -8,6 +8,9 @@ import (
 	"scaler/queue/wire"
 )
 
+// SetServer says who answers.
+func (q *Queue) SetServer(server wire.Server) error { return q.do(func() { q.server = server }) }
+
 // ServeClients starts answering clients.
 func (q *Queue) ServeClients() error {
 	s := q.state
@@ -27,13 +30,13 @@ func (q *Queue) ServeClients() error {
 		serve(q, wire.Retry, s.Retry),
 		serve(q, wire.Pause, s.Pause),
 		serve(q, wire.PausePool, s.PausePoolByName),
-		serve(q, wire.Remove, func(request wire.RemoveRequest) (wire.Sweep, error) {
+		serve(q, wire.Remove, func(request wire.RemoveRequest) (wire.None, error) {
 			defer q.measure()
 			return s.Remove(request)
 		}),
 		serve(q, wire.GetStatus, func(wire.None) (wire.Status, error) {
 			status := s.Status()
-			status.Server = q.options.Server
+			status.Server = q.server
 			return status, nil
 		}),
 		wire.Watch.Serve(q.options.Conn, func(sweep int, respond func(wire.Progress, error)) {
@@ -54,7 +57,7 @@ func serve[Request, Reply any](q *Queue, method wire.Method[Request, Reply], dec
 
 func (q *Queue) progress(sweep int) (wire.Progress, error) {
 	progress, err := q.state.Progress(sweep)
-	progress.Server = q.options.Server
+	progress.Server = q.server
 	return progress, err
 }
 
@@ -67,7 +70,7 @@ type watcher struct {
 // answerWatchers answers those whose sweep has ended, or all of them.
 func (q *Queue) answerWatchers(all bool) {
 	q.watchers = slices.DeleteFunc(q.watchers, func(w watcher) bool {
-		if !all && !q.options.Server.Down && !q.state.Settled(w.sweep) {
+		if !all && !q.server.Down && !q.state.Settled(w.sweep) {
 			return false
 		}
 		progress, err := q.progress(w.sweep)

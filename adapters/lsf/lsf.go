@@ -90,6 +90,9 @@ func (a *Adapter) Prepare(ctx context.Context, request adapters.Request) (adapte
 	if request.Memory > 0 && !slices.Contains(request.Args, "-M") {
 		argv = append(argv, "-M", site.amount(request.Memory, site.limitUnit))
 	}
+	if request.After != "" {
+		argv = append(argv, "-w", "ended("+request.After+")")
+	}
 	if site.ibm { // volclava refuses these; its sites count GPUs as a resource, in submit_args
 		if argv = append(argv, "-rn"); request.GPUs > 0 && !slices.Contains(request.Args, "-gpu") {
 			argv = append(argv, "-gpu", fmt.Sprintf("num=%d:j_exclusive=yes", request.GPUs))

@@ -90,6 +90,9 @@ func (a *Adapter) Prepare(ctx context.Context, request adapters.Request) (adapte
 		argv = append(argv, resources(request, ofChunk.String(), torque)...)
 	}
 	argv = append(argv, "-l", "walltime="+adapters.Clock(request.Walltime), "-N", request.Name, "-S", "/bin/sh", "-r", "n", "-m", "n", "-j", "oe", "-o", "/dev/null")
+	if request.After != "" {
+		argv = append(argv, "-W", "depend=afterany:"+request.After)
+	}
 	if err == nil && dropsOutput.MatchString(a.version) {
 		argv = append(argv, "-R", "oe")
 	}

@@ -71,6 +71,9 @@ func (*Adapter) Prepare(_ context.Context, request adapters.Request) (adapters.C
 	if request.Nodes > 1 {
 		argv = append(argv, "--no-kill") // losing one node need not cost the others
 	}
+	if request.After != "" {
+		argv = append(argv, "--dependency=afterany:"+request.After)
+	}
 	argv = append(argv, adapters.Option("--exclude=", excluded(request))...)
 	argv = append(argv, "--output="+literalFileName(request.Log), "--error="+literalFileName(request.Log), "--open-mode=append", "--chdir=/",
 		"--no-requeue") // a requeued job would come back under the id of a pilot that we have given up

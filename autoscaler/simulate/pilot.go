@@ -76,7 +76,7 @@ func (r *replay) join(p *pilot, record ledger.Pilot) {
 
 // dispatch has the pilots obey all that the queue orders.
 func (r *replay) dispatch() {
-	for r.state.Dispatch(); !r.state.Undecided(); r.state.Dispatch() {
+	for r.state.Dispatch(); r.state.Decided(); r.state.Dispatch() {
 		for _, delivery := range r.state.Take().Deliveries {
 			switch p, order := r.pilots[string(delivery.Session)], delivery.Order; {
 			case p == nil:

@@ -225,7 +225,7 @@ func (b *bridge) answer(ctx context.Context, r request, body []byte) (reply any,
 	case "remove":
 		b.collector.forget(r.Sweep)
 		delete(b.rows, r.Sweep)
-		_, err = client.Call(ctx, b.conn.Client, wire.Remove, wire.RemoveRequest{Sweep: name, Force: true})
+		err = b.conn.Remove(ctx, name, true)
 	default:
 		err = fmt.Errorf("there is no request %q", r.Op)
 	}

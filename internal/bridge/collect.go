@@ -92,7 +92,7 @@ func (o *outcomes) add(ctx context.Context, c *client.Client, sweepID int, attem
 	value, err := c.Value(ctx, attempt)
 	kind := raised
 	switch {
-	case errors.Is(err, ledger.ErrRemoved):
+	case errors.Is(err, ledger.ErrMissing):
 		return nil
 	case attempt.Next == sweep.Done:
 		kind = returned

@@ -27,7 +27,7 @@ import (
 const bridgeName = "bridge"
 
 // onlyForCommands are the flags of a sweep that mean nothing for calls.
-var onlyForCommands = []string{"array", "param", "csv", "jsonl", "lines", "commands", "decimal-comma", "shell", "stdout", "stderr", "dry-run", "name"}
+var onlyForCommands = []string{"array", "param", "csv", "jsonl", "lines", "commands", "decimal-comma", "encoding", "separator", "columns", "no-header", "shell", "stdout", "stderr", "dry-run", "name"}
 
 func (a *app) bridgeCommand() *cobra.Command {
 	return &cobra.Command{

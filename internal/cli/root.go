@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
@@ -80,6 +82,7 @@ func (a *app) root() *cobra.Command {
 			}
 			if err == nil && reliance(cmd) != configs.ForNothing {
 				a.usePrivateDir(cmd.Context(), reliance(cmd) == configs.ForAll, sweepNamed(cmd, args))
+				err = a.dir().CheckOwner()
 			}
 			return err
 		},
@@ -96,7 +99,7 @@ func (a *app) root() *cobra.Command {
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
 		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand(), a.whyCommand(), a.simulateCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
-		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand(), a.bridgeCommand()}},
+		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.repairCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand(), a.bridgeCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -139,10 +142,13 @@ func (a *app) with(ctx context.Context, connector server.Connector, intent serve
 	defer connection.Close()
 	if welcome := connection.Welcome; welcome.Note != "" {
 		a.console.tell("Note: %s.", welcome.Note)
-	} else if welcome.Started && !welcome.Server.Down && intent.Purpose != server.Up {
+	} else if welcome.Started && !welcome.Server.Down && !welcome.Server.StandsIn && intent.Purpose != server.Up {
 		a.console.tell("Started a server: %s.", welcome.Setup)
 	}
-	return cmp.Or(use(connection), a.console.flush())
+	if err = use(connection); errors.Is(err, nats.ErrConnectionClosed) && !a.dir().HasRoom() {
+		err = wire.ErrNoRoom
+	}
+	return cmp.Or(err, a.console.flush())
 }
 
 // ask makes one request for a purpose.

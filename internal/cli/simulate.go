@@ -73,7 +73,7 @@ func (a *app) printSimulation(r simulate.Result) {
 func readWaits(text string) ([]time.Duration, error) {
 	wait, err := units.ParseDuration(text)
 	if _, missing := os.Stat(text); err != nil && missing == nil {
-		return input.File(text, simulate.ReadWaits)
+		return input.File(text, "", simulate.ReadWaits)
 	} else if err != nil {
 		return nil, fmt.Errorf("%w; nor is there such a file", err)
 	}
@@ -82,7 +82,7 @@ func readWaits(text string) ([]time.Duration, error) {
 
 func (a *app) readTasks(ctx context.Context, name string) (tasks []simulate.Task, err error) {
 	if info, err := os.Stat(name); err == nil && !info.IsDir() {
-		return input.File(name, simulate.ReadTrace)
+		return input.File(name, "", simulate.ReadTrace)
 	}
 	err = a.withSelection(ctx, name, func(s selected) error {
 		if s.sweep.Tasks[sweep.Done] == 0 {

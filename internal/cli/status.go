@@ -72,6 +72,10 @@ func (a *app) noteIfDown(c *server.Connection) {
 func (a *app) printStatus(status wire.Status, all bool) {
 	if s := status.Server; s.Down {
 		a.console.printf("Server: %s\n", printable(downText(s)))
+	} else if s.StandsIn {
+		a.console.printf("Server: waiting for its batch job %s\n", printable(cmp.Or(s.Trouble, s.Job)))
+	} else if s.Job != "" {
+		a.console.printf("Server: batch job %s on %s, up since %s\n", s.Job, s.Host, timeText(s.Since))
 	} else {
 		a.console.printf("Server: pid %d on %s, up since %s\n", s.PID, s.Host, timeText(s.Since))
 	}
@@ -82,7 +86,7 @@ func (a *app) printStatus(status wire.Status, all bool) {
 		a.console.printf("Budget: %s\n", budgetText(status.Budget))
 	}
 	for _, pool := range status.Pools {
-		if !status.Server.Down && pool.Size.CPUs > 0 {
+		if !status.Server.Down && !status.Server.StandsIn && pool.Size.CPUs > 0 {
 			a.console.printf("Pool:   %s (%s; %s a node): %d running and %d pending of at most %d; %s\n",
 				pool.Name, pool.Scheduler, pool.Size, pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
 		}

@@ -40,6 +40,7 @@ type (
 		PID     *int      `json:"pid"`
 		Up      bool      `json:"up"`
 		Host    string    `json:"host,omitempty"`
+		Job     string    `json:"job_id,omitempty"`
 		Since   time.Time `json:"since,omitzero"`
 		Trouble string    `json:"trouble,omitempty"`
 	}
@@ -102,7 +103,7 @@ func countsJSON(counts sweep.Counts) map[string]int {
 
 func newStatusJSON(status wire.Status) statusJSON {
 	out := statusJSON{
-		Server: serverJSON{Up: !status.Server.Down, Since: status.Server.Since, Trouble: status.Server.Trouble},
+		Server: serverJSON{Up: !status.Server.Down && !status.Server.StandsIn, Job: status.Server.Job, Since: status.Server.Since, Trouble: status.Server.Trouble},
 		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{}, BadNodes: []badNodeJSON{},
 		CoreHours: coreHoursJSON(status.Budget), Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
 	}

@@ -7,7 +7,6 @@ import (
 
 	"scaler/internal/server"
 	"scaler/internal/units"
-	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
@@ -121,7 +120,7 @@ func (a *app) rmCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return a.with(cmd.Context(), a.connector(), server.Intent{Purpose: server.Read}, func(c *server.Connection) error {
 			for _, name := range args {
-				if _, err := client.Call(cmd.Context(), c.Client, wire.Remove, wire.RemoveRequest{Sweep: name, Force: *force}); err != nil {
+				if err := c.Remove(cmd.Context(), name, *force); err != nil {
 					return err
 				}
 				a.console.tell("Removed sweep %s.", name)

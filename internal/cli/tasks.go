@@ -125,6 +125,7 @@ func (a *app) taskJSON(fields []string) (taskWriter, func()) {
 	encoder.SetEscapeHTML(false)
 	params := map[string]string{}
 	return func(task client.Task, values []string) error {
+		clear(params)
 		for i, value := range values {
 			params[fields[i]] = value
 		}

@@ -31,9 +31,17 @@ are tasks. Settings that you leave out stay as they were while a server is up or
 	foreground := cmd.Flags().Bool("foreground", false, "stay in the foreground; Ctrl-C is then the same as scaler down")
 	cmd.Flags().BoolVar(&intent.Reconfigure, "reconfigure", false, "replace all settings with these, and move unfinished work to them")
 	cmd.Flags().BoolVar(&intent.TakeOver, "take-over", false, "take the directory from a server on another host that you know to be dead")
+	ensure := cmd.Flags().Bool("ensure", false, "for cron: if the server was lost, start it again with its saved settings; otherwise do and print nothing")
+	standby := cmd.Flags().Bool("standby", false, "with queue.url: wait on this host, and take over if the server fails")
+	cmd.MarkFlagsMutuallyExclusive("ensure", "standby", "reconfigure")
+	cmd.MarkFlagsMutuallyExclusive("ensure", "foreground")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		intent.Choices = a.Choices
-		if *foreground {
+		if intent.Choices = a.Choices; *ensure || *standby {
+			return a.resume(cmd, *standby, *foreground)
+		}
+		if *foreground && a.Choices.Flags["in-job"] == "true" {
+			return errors.New("a server in a job cannot stay in the foreground: leave out one of --in-job and --foreground")
+		} else if *foreground {
 			return a.upInForeground(cmd.Context(), intent)
 		}
 		return a.with(cmd.Context(), a.connector(), intent, func(c *server.Connection) error {
@@ -55,7 +63,38 @@ are tasks. Settings that you leave out stay as they were while a server is up or
 	return cmd
 }
 
+// resume runs a server on the saved settings: now if the last was lost or, as a standby, once it is.
+func (a *app) resume(cmd *cobra.Command, standby, foreground bool) error {
+	for name := range a.Choices.Flags {
+		if cmd.Flags().Changed(name) {
+			return fmt.Errorf("--ensure and --standby use the saved settings: give --%s to a plain `scaler up`", name)
+		}
+	}
+	var welcome *server.Welcome
+	var err error
+	switch {
+	case foreground:
+		return a.upInForeground(cmd.Context(), server.Intent{Purpose: server.Resume, Standby: true})
+	case standby:
+		welcome = new(server.Welcome)
+		*welcome, err = a.connector().StandBy()
+	default:
+		welcome, err = a.connector().Ensure(cmd.Context())
+	}
+	if err == nil && welcome != nil {
+		a.announce(*welcome)
+	}
+	return err
+}
+
 func (a *app) announce(welcome server.Welcome) {
+	if welcome.StandsBy {
+		a.console.tell("Standing by (pid %d), until the server fails or `scaler down`.", welcome.Server.PID)
+		return
+	} else if welcome.Server.StandsIn {
+		a.console.tell("The server runs as batch job %s, and in another whenever there is work: %s.", welcome.Server.Job, welcome.Setup)
+		return
+	}
 	verb := "The server is up"
 	if welcome.Started {
 		verb = "Started a server"
@@ -91,14 +130,21 @@ func (a *app) upInForeground(ctx context.Context, intent server.Intent) (err err
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	return &cobra.Command{
+	var job string
+	cmd := &cobra.Command{
 		Use: server.BackgroundCommand, Hidden: true, Args: needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, restore, options := a.serverOptions(cmd.Context())
 			defer restore()
-			return server.RunBackground(ctx, options, os.Stdin, os.Stdout)
+			if job == "" {
+				return server.RunBackground(ctx, options, os.Stdin, os.Stdout)
+			}
+			options.Intent, options.Ready = server.Intent{Purpose: server.Resume, Job: job}, func(server.Welcome) {}
+			return server.Run(ctx, options)
 		},
 	}
+	cmd.Flags().StringVar(&job, "job", "", "the name of the batch job that this is")
+	return cmd
 }
 
 func (a *app) downCommand() *cobra.Command {

@@ -104,6 +104,8 @@ func whyTasksWait(p wire.Progress, status wire.Status) string {
 		return "None is waiting."
 	case status.Server.Down || p.Hold == sweep.Stopped:
 		return "They wait for `scaler up`."
+	case status.Server.StandsIn:
+		return "They wait for the server's batch job to start."
 	case p.Hold == sweep.Failing:
 		return fmt.Sprintf("It is paused until `scaler resume %s`: %s.", p.Handle(), p.HoldReason)
 	case p.Hold == sweep.Paused:

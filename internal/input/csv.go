@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"scaler/internal/units"
 	"scaler/queue/client"
 )
 
@@ -19,20 +20,31 @@ type CSVOptions struct {
 	Wanted []string
 	// DecimalComma says what to do with a value such as 0,5: "point", "keep", or nothing to refuse it.
 	DecimalComma string
+	// Separator, unless zero, is not looked for.
+	Separator rune
+	// Columns, unless nil, replace the names in the header. With NoHeader there is none.
+	Columns  []string
+	NoHeader bool
 }
 
 var decimalComma = regexp.MustCompile(`^[-+]?\d+,\d+([eE][-+]?\d+)?$`)
 
 // CSV reads a table with a header row. It finds the separator, and passes over titles and empty rows.
 func CSV(r io.Reader, options CSVOptions) (*client.RowSet, error) {
-	buffered := bufio.NewReaderSize(text(r), maxLineBytes)
+	buffered := bufio.NewReaderSize(r, maxLineBytes)
 	sample, err := buffered.Peek(maxLineBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	found, err := findLayout(sample, options.Wanted)
+	found, err := findLayout(sample, options)
 	if err != nil {
 		return nil, err
+	}
+	if options.Columns != nil {
+		if len(options.Columns) < filled(found.header) || len(options.Columns) > len(found.header) {
+			return nil, fmt.Errorf("--columns has %s, and line %d has %d", units.Count(len(options.Columns), "name"), found.headerLine, len(found.header))
+		}
+		found.header = options.Columns
 	}
 	if _, err := buffered.Discard(found.bodyOffset); err != nil {
 		return nil, err
@@ -43,9 +55,12 @@ func CSV(r io.Reader, options CSVOptions) (*client.RowSet, error) {
 			continue
 		}
 		if slices.Contains(table.fields, name) {
-			return nil, fmt.Errorf("line %d: two columns are called %q: rename one", found.headerLine, name)
+			return nil, fmt.Errorf("line %d: two columns are called %q: rename one, or name them all with --columns", found.headerLine, name)
 		}
 		table.fields, table.columns = append(table.fields, name), append(table.columns, column)
+	}
+	if table.fields == nil {
+		return nil, errors.New("no column has a name")
 	}
 	rows := client.NewTable(table.fields)
 	return finish(rows, table.read(buffered, rows))
@@ -88,7 +103,7 @@ func (t *csvTable) read(body io.Reader, rows *client.RowSet) error {
 func (t *csvTable) values(record []string) ([]string, error) {
 	width := t.columns[len(t.columns)-1] + 1
 	if len(record) < width || filled(record[width:]) > 0 {
-		return nil, fmt.Errorf("it has %d values, but the header on line %d has %d (%s): a value with %q in it needs quotes",
+		return nil, fmt.Errorf("it has %d values, but the header on line %d has %d (%s): a value with %q in it needs quotes, and another separator needs --separator",
 			len(record), t.headerLine, width, strings.Join(t.fields, ", "), t.separator)
 	}
 	values := make([]string, len(t.columns))

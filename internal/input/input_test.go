@@ -2,6 +2,7 @@ package input
 
 import (
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -42,6 +43,54 @@ func expect(t *testing.T, input, got, want string) {
 
 func readCSV(r io.Reader) (*client.RowSet, error) { return CSV(r, CSVOptions{Wanted: []string{"a"}}) }
 
+func csvWith(options CSVOptions) func(io.Reader) (*client.RowSet, error) {
+	return func(r io.Reader) (*client.RowSet, error) { return CSV(r, options) }
+}
+
+func TestNamedEncodings(t *testing.T) {
+	for _, c := range [][3]string{
+		{"windows-1252", "caf\xe9 \x80", "line: 0=café €"},
+		{"Latin-1", "caf\xe9", "line: 0=café"},
+		{"utf-16le", "a\x00\n\x00", "line: 0=a"},
+		{"windows-1252", "\ufeffcafé", "line: 0=café"},
+		{"raw", "\xff\xfe\n", "line: 0=\xff\xfe"},
+		{"klingon", "a", "error: not known"},
+	} {
+		expect(t, c[1], show(decoded(strings.NewReader(c[1]), c[0], Lines)), c[2])
+	}
+}
+
+// FuzzRows checks that whatever is accepted has as many values in each row as it has fields.
+func FuzzRows(f *testing.F) {
+	for _, text := range []string{"T\n\na;b\n1;\"x\"\n", `{"a":[1],"b":null}`, "x=1:9:0.5", "1-9:2,20%3", "# c\necho \\\\"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, read := range []func(io.Reader) (*client.RowSet, error){
+			readCSV, csvWith(CSVOptions{Columns: []string{"a", "b"}, NoHeader: true}), JSONLines, Lines, Commands,
+			func(io.Reader) (*client.RowSet, error) { return Grid([]string{text}) },
+			func(io.Reader) (*client.RowSet, error) { rows, _, err := Array(text); return rows, err },
+		} {
+			rows, err := decoded(strings.NewReader(text), "", read)
+			if err != nil {
+				continue
+			}
+			seen := 0
+			err = rows.Each(func(index int, values []string) error {
+				if seen++; len(values) != len(rows.Fields) || index < 0 {
+					t.Fatalf("row %d is %q, under %q", index, values, rows.Fields)
+				} else if seen == 100 {
+					return io.EOF
+				}
+				return nil
+			})
+			if rows.Close(); seen == 0 || err != nil && !errors.Is(err, io.EOF) {
+				t.Fatalf("%d rows, %v", seen, err)
+			}
+		}
+	})
+}
+
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	const table = "a|b: 0=1|x 1=2|y"
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("a\tb\r\n1\tx\r\n2\ty\r\n")
@@ -55,22 +104,29 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{readCSV, "sep=;\na;b\n1;x\n2;y\n", table},
 		{readCSV, ",a,b\n0,1,x\n1,2,y\n", table},
 		{readCSV, utf16, table},
+		{readCSV, "a,b\r1,x\r2,y\r", table},
 		{readCSV, "a;b\n0,5;x\n", "error: --decimal-comma"},
 		{readCSV, "a,b\n1,x\n2,y,z\n", "error: line 3: it has 3 values"},
-		{readCSV, "a,a\n1,2\n", "error: two columns"},
-		{readCSV, "1,2\n3,4\n", "error: must name the columns"},
+		{readCSV, "a,a\n1,2\n", "error: --columns"},
+		{readCSV, "1,2\n3,4\n", "error: --no-header"},
 		{readCSV, "a,b\n", "error: no rows"},
 		{JSONLines, "{\"a\":1,\"b\":\"x\"}\r\n\n{\"b\":\"y\",\"a\":2}", table},
 		{JSONLines, `{"a":12345678901234567890.10,"b":null}`, "a|b: 0=12345678901234567890.10|"},
 		{JSONLines, "{\"a\":1}\n{\"b\":1}", "error: line 2: its keys are b"},
 		{JSONLines, "[1]", "error: one JSON object"},
-		{Lines, " a \r\n\n\xff\n", "line: 0= a  1=\xff"},
+		{Lines, " a \r\n\n007\n", "line: 0= a  1=007"},
+		{Lines, "a\ncaf\xe9\n", "error: line 2 is not UTF-8"},
+		{JSONLines, "{\"a\":\"caf\xe9\"}", "error: --encoding"},
+		{csvWith(CSVOptions{Columns: []string{"a", "b"}}), "v,v\n1,x\n2,y\n", table},
+		{csvWith(CSVOptions{Columns: []string{"a", "b"}, NoHeader: true}), "1;x\n2;y\n", table},
+		{csvWith(CSVOptions{Columns: []string{"a"}}), "v,v\n1,x\n", "error: --columns has 1 name"},
+		{csvWith(CSVOptions{Separator: ' '}), "a b\n1 x\n2 y\n", table},
 		{Lines, "a\x00b", "error: NUL"},
 		{Lines, strings.Repeat("x", 200<<10), "error: 100K at most"},
 		{Commands, "#!/bin/sh\necho a\n", "command: 0=echo a"},
 		{Commands, "echo \\\n a\n", "error: join the two"},
 	} {
-		expect(t, c.text, show(c.read(strings.NewReader(c.text))), c.want)
+		expect(t, c.text, show(decoded(strings.NewReader(c.text), "", c.read)), c.want)
 	}
 }
 

@@ -19,7 +19,7 @@ func JSONLines(r io.Reader) (*client.RowSet, error) {
 	var rows *client.RowSet
 	err := eachLine(r, func(line string) error {
 		if !utf8.ValidString(line) { // the decoder would replace those bytes without a word
-			return errors.New("it is not UTF-8: save the file in that encoding")
+			return errors.New("JSON cannot be read as raw bytes: name the file's --encoding")
 		}
 		var object map[string]json.RawMessage
 		err := json.Unmarshal([]byte(line), &object)

@@ -35,11 +35,15 @@ func (l layout) reader(r io.Reader) *csv.Reader {
 
 // findLayout tries each of the first lines as the header, with each separator, and keeps the most
 // convincing: the one that has the names that the command uses, then the one that the rows agree with.
-func findLayout(sample []byte, wanted []string) (best layout, err error) {
+func findLayout(sample []byte, options CSVOptions) (best layout, err error) {
 	var bestScore []int
+	separators := []rune(",;\t|")
+	if options.Separator != 0 {
+		separators = []rune{options.Separator}
+	}
 	offset, number := 0, 0
 	for line := range bytes.Lines(sample) {
-		if number++; number > headerLines {
+		if number++; number > headerLines || options.NoHeader && bestScore != nil {
 			break
 		}
 		if number == 1 {
@@ -47,10 +51,10 @@ func findLayout(sample []byte, wanted []string) (best layout, err error) {
 				return best, err
 			}
 		}
-		for _, separator := range ",;\t|" {
+		for _, separator := range separators {
 			candidate := layout{separator: separator, headerLine: number, bodyOffset: offset}
 			candidate.spaced = separator != '\t' && bytes.Contains(line, []byte(string(separator)+" "))
-			if score := candidate.try(sample, wanted, bestScore == nil); slices.Compare(score, bestScore) > 0 {
+			if score := candidate.try(sample, options.Wanted, bestScore == nil); slices.Compare(score, bestScore) > 0 {
 				best, bestScore = candidate, score
 			}
 		}
@@ -59,8 +63,10 @@ func findLayout(sample []byte, wanted []string) (best layout, err error) {
 	switch {
 	case bestScore == nil:
 		return best, errNoRows
-	case bestScore[0] == 0 && !slices.ContainsFunc(best.header, isName):
-		return best, fmt.Errorf("line %d holds only numbers: the first row must name the columns", best.headerLine)
+	case options.NoHeader:
+		best.headerLine, best.bodyOffset = 0, 0
+	case bestScore[0] == 0 && options.Columns == nil && !slices.ContainsFunc(best.header, isName):
+		return best, fmt.Errorf("line %d holds only numbers: add a row that names the columns, or give --no-header and --columns", best.headerLine)
 	}
 	return best, nil
 }

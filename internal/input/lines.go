@@ -8,9 +8,6 @@ import (
 	"io"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"scaler/internal/units"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
@@ -21,12 +18,9 @@ const maxLineBytes = 8 * sweep.MaxRowBytes
 
 var errNoRows = errors.New("it has no rows")
 
-// text decodes a file that starts with a byte order mark. Any other passes as it is: file names are bytes.
-func text(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
-
 // eachLine visits the lines that are not blank.
 func eachLine(r io.Reader, visit func(line string) error) error {
-	scanner := bufio.NewScanner(text(r))
+	scanner := bufio.NewScanner(r)
 	scanner.Buffer(make([]byte, 64<<10), maxLineBytes)
 	number := 1
 	for ; scanner.Scan(); number++ {
@@ -50,7 +44,7 @@ func eachLine(r io.Reader, visit func(line string) error) error {
 
 func checkLineEnds(line string) error {
 	if strings.Contains(strings.TrimRight(line, "\r"), "\r") {
-		return errors.New("its lines end in a bare carriage return: save it with Unix or Windows line endings")
+		return errors.New("some of its lines end in a bare carriage return: save it with Unix or Windows line endings")
 	}
 	return nil
 }

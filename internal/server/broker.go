@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
@@ -22,16 +23,32 @@ import (
 
 const systemUser = "system"
 
-// broker is the embedded NATS server.
-type broker struct {
-	server       *natsserver.Server
-	options      *natsserver.Options
-	log          *brokerLog
-	conn, system *nats.Conn
+// broker is the NATS that a server works through.
+type broker interface {
+	connection() *wire.Conn
+	// admit lets others connect, and says in the access how. It returns where it listens, with the port filled in.
+	admit(access *wire.Access, on endpoint, advertise string) (endpoint, error)
+	// onDisconnect calls notify with the name of each connection that closes.
+	onDisconnect(notify func(name string)) error
+	// clients counts the connections of clients.
+	clients() int
+	// failed tells of an error that it cannot go on after.
+	failed() <-chan error
+	stop()
 }
 
-// startBroker starts NATS for this process alone. Where it should listen depends on what the ledger holds.
-func startBroker(dir statedir.Dir, identity statedir.Identity, log hclog.Logger) (*broker, error) {
+// embedded is a NATS server in this process.
+type embedded struct {
+	server   *natsserver.Server
+	options  *natsserver.Options
+	identity statedir.Identity
+	log      *brokerLog
+	conn     *wire.Conn
+	system   *nats.Conn
+}
+
+// startEmbedded starts NATS for this process alone. Where it should listen depends on what the ledger holds.
+func startEmbedded(dir statedir.Dir, identity statedir.Identity, epoch int, log hclog.Logger) (*embedded, error) {
 	certificate, err := tls.X509KeyPair([]byte(identity.Certificate), []byte(identity.Key))
 	if err != nil {
 		return nil, fmt.Errorf("reading the certificate in %s: %w", dir, err)
@@ -57,12 +74,12 @@ func startBroker(dir statedir.Dir, identity statedir.Identity, log hclog.Logger)
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{server: server, options: options, log: &brokerLog{log: log.Named("nats"), fatal: make(chan error, 1)}}
+	b := &embedded{identity: identity, conn: &wire.Conn{Epoch: epoch}, server: server, options: options, log: &brokerLog{log: log.Named("nats"), fatal: make(chan error, 1)}}
 	server.SetLogger(b.log, false, false)
 	server.Start()
 	err = b.log.failure()
 	if err == nil {
-		b.conn, err = b.connect(wire.User, identity.Token, log)
+		b.conn.Conn, err = b.connect(wire.User, identity.Token, log)
 	}
 	if err == nil {
 		b.system, err = b.connect(systemUser, systemToken, log)
@@ -74,24 +91,27 @@ func startBroker(dir statedir.Dir, identity statedir.Identity, log hclog.Logger)
 	return b, nil
 }
 
-func (b *broker) connect(user, token string, log hclog.Logger) (*nats.Conn, error) {
+func (b *embedded) connect(user, token string, log hclog.Logger) (*nats.Conn, error) {
 	return nats.Connect("", nats.InProcessServer(b.server), nats.UserInfo(user, token),
 		nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.Timeout(time.Minute),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("internal connection", "error", err) }))
 }
 
-// listen accepts connections on the endpoint, and returns it with its port, which may have been zero.
-func (b *broker) listen(address endpoint) (endpoint, error) {
-	b.options.Host, b.options.Port = address.host, address.port
+func (b *embedded) connection() *wire.Conn { return b.conn }
+func (b *embedded) failed() <-chan error   { return b.log.fatal }
+
+func (b *embedded) admit(access *wire.Access, on endpoint, advertise string) (_ endpoint, err error) {
+	b.options.Host, b.options.Port = on.host, on.port
 	b.server.AcceptLoop(make(chan struct{}))
 	if listening, ok := b.server.Addr().(*net.TCPAddr); ok {
-		address.port = listening.Port
+		on.port = listening.Port
 	}
-	return address, b.log.failure()
+	access.Certificate, access.Token = b.identity.Certificate, b.identity.Token
+	access.Addresses, err = addresses(on, advertise, access.Host)
+	return on, cmp.Or(b.log.failure(), err)
 }
 
-// onDisconnect calls notify with the name of each connection that closes.
-func (b *broker) onDisconnect(notify func(name string)) error {
+func (b *embedded) onDisconnect(notify func(name string)) error {
 	_, err := b.system.Subscribe("$SYS.ACCOUNT.*.DISCONNECT", func(message *nats.Msg) {
 		var event natsserver.DisconnectEventMsg
 		if json.Unmarshal(message.Data, &event) == nil {
@@ -101,8 +121,7 @@ func (b *broker) onDisconnect(notify func(name string)) error {
 	return err
 }
 
-// clients counts the connections of clients.
-func (b *broker) clients() (n int) {
+func (b *embedded) clients() (n int) {
 	list, _ := b.server.Connz(&natsserver.ConnzOptions{Limit: math.MaxInt32}) // only bad options fail
 	for _, connection := range list.Conns {
 		if connection.Name == wire.ClientName {
@@ -112,8 +131,8 @@ func (b *broker) clients() (n int) {
 	return n
 }
 
-func (b *broker) stop() {
-	if b.conn != nil {
+func (b *embedded) stop() {
+	if b.conn.Conn != nil {
 		_ = b.conn.FlushTimeout(time.Second) // the last replies, if they can still be sent
 	}
 	b.conn.Close()
@@ -131,12 +150,22 @@ type brokerLog struct {
 func (l *brokerLog) Noticef(format string, args ...any) { l.log.Debug(fmt.Sprintf(format, args...)) }
 func (l *brokerLog) Debugf(format string, args ...any)  { l.log.Trace(fmt.Sprintf(format, args...)) }
 func (l *brokerLog) Tracef(string, ...any)              {} // traces hold messages, and so secrets
-func (l *brokerLog) Errorf(format string, args ...any)  { l.log.Error(fmt.Sprintf(format, args...)) }
+
+// Errorf takes a failed write for fatal. JetStream would never answer it, nor take another.
+func (l *brokerLog) Errorf(format string, args ...any) {
+	if err := fmt.Errorf(format, args...); statedir.IsFull(err) || strings.Contains(strings.ToLower(err.Error()), "critical write error") {
+		l.Fatalf("%s", err)
+	} else {
+		l.log.Error(err.Error())
+	}
+}
 
 func (l *brokerLog) Warnf(format string, args ...any) {
 	// Hashing the token would protect nothing: it is random, and the access file must hold it anyway.
 	// Large messages are rare: only a submission with millions of needs is one.
-	if !strings.HasPrefix(format, "Plaintext passwords") && !strings.HasPrefix(format, "Maximum payloads") {
+	if strings.HasPrefix(format, "Stream create failed") { // the reply does not say why
+		l.Errorf(format, args...)
+	} else if !strings.HasPrefix(format, "Plaintext passwords") && !strings.HasPrefix(format, "Maximum payloads") {
 		l.log.Warn(fmt.Sprintf(format, args...))
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/nats-io/nats.go"
 
 	"scaler/adapters/schedulers"
 	"scaler/internal/statedir"
@@ -21,6 +20,8 @@ const (
 	ownerPatience = 90 * time.Second
 	// dialPatience is how long one that should be listening may fail to answer.
 	dialPatience = 3 * time.Second
+	// handoverPatience replaces that where a successor may be on its way.
+	handoverPatience = 45 * time.Second
 	// exitWait is how long a command waits for a server that leaves with it.
 	exitWait = time.Second
 )
@@ -50,6 +51,9 @@ func (c Connector) Connect(ctx context.Context, intent Intent) (*Connection, err
 	if intent.Purpose != Up && intent.Purpose != Work && !c.Dir.Used() {
 		return nil, fmt.Errorf("%w (%s)", ErrUnused, c.Dir)
 	}
+	if err := c.Dir.CheckOwner(); err != nil {
+		return nil, err
+	}
 	conn, welcome, err := c.reach(ctx, intent)
 	if err == nil && welcome.DownFirst {
 		c.Tell("Stopping the pilots of the old settings first.")
@@ -62,7 +66,7 @@ func (c Connector) Connect(ctx context.Context, intent Intent) (*Connection, err
 	} else if welcome.DownFirst {
 		return nil, errors.New("a server with other settings has started meanwhile: try again")
 	}
-	redial := func(ctx context.Context) (*nats.Conn, error) {
+	redial := func(ctx context.Context) (*wire.Conn, error) {
 		conn, _, err := c.reach(ctx, Intent{Purpose: Read})
 		return conn, err
 	}
@@ -70,7 +74,7 @@ func (c Connector) Connect(ctx context.Context, intent Intent) (*Connection, err
 }
 
 // reach returns a connection unless the welcome says DownFirst.
-func (c Connector) reach(ctx context.Context, intent Intent) (*nats.Conn, Welcome, error) {
+func (c Connector) reach(ctx context.Context, intent Intent) (*wire.Conn, Welcome, error) {
 	var born *Welcome // of the server that this call started
 	for wait := newPatience(); ; {
 		owner, err := c.Dir.Owner()
@@ -85,13 +89,13 @@ func (c Connector) reach(ctx context.Context, intent Intent) (*nats.Conn, Welcom
 			continue
 		}
 		if owner.PID != 0 {
-			var conn *nats.Conn
+			var conn *wire.Conn
 			var welcome Welcome
 			if conn, welcome, err = c.greet(ctx, intent, owner, born); err == nil || isFinal(err) {
 				return conn, welcome, err
 			}
 		}
-		if owner.PID == 0 || (intent.TakeOver && !owner.Here() && !wire.IsClosing(err)) {
+		if owner.PID == 0 || !wire.IsClosing(err) && (intent.TakeOver && !owner.Here() || owner.Job != "" && wait.mayLookUpJob()) {
 			birth, startErr := startBackground(c.Dir, intent, c.LogLevel)
 			if startErr != nil || birth.Welcome.DownFirst {
 				return nil, birth.Welcome, startErr
@@ -100,7 +104,7 @@ func (c Connector) reach(ctx context.Context, intent Intent) (*nats.Conn, Welcom
 			}
 			continue
 		}
-		if !wait.forOwner(ctx, owner, err) {
+		if !wait.forOwner(ctx, owner, err, owner.Job != "" || savedSetup(c.Dir).Choices.Files.Queue.URL != "") {
 			return nil, Welcome{}, c.explain(ctx, owner, err)
 		}
 	}
@@ -111,7 +115,7 @@ func isFinal(err error) bool {
 	return refused && !refusal.Closing || errors.Is(err, wire.ErrOtherProtocol)
 }
 
-func (c Connector) greet(ctx context.Context, intent Intent, owner statedir.Owner, born *Welcome) (*nats.Conn, Welcome, error) {
+func (c Connector) greet(ctx context.Context, intent Intent, owner statedir.Owner, born *Welcome) (*wire.Conn, Welcome, error) {
 	conn, err := wire.Dial(ctx, c.Dir.AccessFile(), wire.ClientName)
 	if err != nil {
 		return nil, Welcome{}, err
@@ -135,8 +139,8 @@ func (c Connector) greet(ctx context.Context, intent Intent, owner statedir.Owne
 
 // patience paces the wait for a state directory's owner.
 type patience struct {
-	began       time.Time
-	unreachable time.Time
+	began                 time.Time
+	unreachable, lookedUp time.Time
 }
 
 func newPatience() *patience { return &patience{began: time.Now()} }
@@ -150,13 +154,26 @@ func (p *patience) pause(ctx context.Context) bool {
 	}
 }
 
+// mayLookUpJob reports whether it is time for a new server to ask if the old one's job has ended.
+func (p *patience) mayLookUpJob() bool {
+	if time.Since(p.lookedUp) < jobLookup {
+		return false
+	}
+	p.lookedUp = time.Now()
+	return true
+}
+
 // forOwner waits a moment, and reports whether an owner that failed with err is worth another try.
-func (p *patience) forOwner(ctx context.Context, owner statedir.Owner, err error) bool {
+func (p *patience) forOwner(ctx context.Context, owner statedir.Owner, err error, replaceable bool) bool {
+	limit := dialPatience
+	if replaceable {
+		limit = handoverPatience
+	}
 	if inTransit := wire.IsClosing(err) || (errors.Is(err, fs.ErrNotExist) && owner.Here()); inTransit {
 		p.unreachable = time.Time{}
 	} else if p.unreachable.IsZero() {
 		p.unreachable = time.Now()
-	} else if time.Since(p.unreachable) > dialPatience {
+	} else if time.Since(p.unreachable) > limit {
 		return false
 	}
 	return time.Since(p.began) < ownerPatience && p.pause(ctx)
@@ -167,6 +184,8 @@ func (c Connector) explain(ctx context.Context, owner statedir.Owner, err error)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case !c.Dir.HasRoom():
+		return wire.ErrNoRoom
 	case wire.IsClosing(err):
 		return fmt.Errorf("%w, which is still shutting down", held)
 	case owner.Here():
@@ -174,6 +193,35 @@ func (c Connector) explain(ctx context.Context, owner statedir.Owner, err error)
 	}
 	return fmt.Errorf("%w, which cannot be reached from here. Run scaler on %s or, only if you know that process is dead, "+
 		"run `scaler up --take-over`: %w", held, owner.Host, err)
+}
+
+// Ensure starts the last server again if it was lost, and returns its welcome if it did.
+func (c Connector) Ensure(ctx context.Context) (*Welcome, error) {
+	owner, err := c.Dir.Owner()
+	if err != nil {
+		return nil, err
+	} else if !c.Dir.Used() {
+		return nil, fmt.Errorf("there are no saved settings in %s: start the first server with `scaler up`", c.Dir)
+	}
+	wasLost := owner.Last.Crashed || owner.Last.Interrupted || owner.Last.Error != ""
+	if isUp := owner.PID != 0 && !owner.Reader && owner.Job == ""; isUp || !wasLost && !IsStanding(c.Dir) {
+		return nil, nil
+	}
+	connection, err := c.Connect(ctx, Intent{Purpose: Resume})
+	if err != nil {
+		return nil, err
+	}
+	defer connection.Close()
+	if !connection.Welcome.Started || connection.Welcome.Server.StandsIn {
+		return nil, nil
+	}
+	return &connection.Welcome, nil
+}
+
+// StandBy starts a server that takes over when the present one fails.
+func (c Connector) StandBy() (Welcome, error) {
+	born, err := startBackground(c.Dir, Intent{Purpose: Resume, Standby: true}, c.LogLevel)
+	return born.Welcome, err
 }
 
 // Close ends the connection. A server that has nothing else to do leaves with it.

@@ -18,64 +18,106 @@ const (
 	greetingWait = 10 * time.Second
 )
 
-// subscribe returns the requests that concern the server itself, for serve to run one at a time.
-func (s *server) subscribe() (<-chan func(context.Context), error) {
-	requests := make(chan func(context.Context), 64)
+// subscribe returns the requests that concern the server itself, for serve to run one at a time. An error from one ends the term.
+func (s *server) subscribe() (<-chan func(context.Context) error, error) {
+	requests, conn := make(chan func(context.Context) error, 64), s.broker.connection()
 	return requests, errors.Join(
-		hello.Serve(s.broker.conn, func(intent Intent, respond func(Welcome, error)) {
-			requests <- func(ctx context.Context) { respond(s.greet(ctx, intent)) }
+		hello.Serve(conn, func(intent Intent, respond func(Welcome, error)) {
+			requests <- func(ctx context.Context) error {
+				if intent.Purpose == Down && s.role == cramped {
+					respond(Welcome{}, wire.ErrClosing)
+					s.Dir.SpendReserve()
+					s.diskFull, s.greeted, s.Intent.Purpose = false, false, Down
+					return errNewRole
+				}
+				respond(s.greet(ctx, intent))
+				return nil
+			}
 		}),
-		goodbye.Serve(s.broker.conn, func(_ wire.None, respond func(bool, error)) {
-			requests <- func(context.Context) { respond(s.leaveIfIdle(1), nil) }
+		goodbye.Serve(conn, func(_ wire.None, respond func(bool, error)) {
+			requests <- func(ctx context.Context) error {
+				respond(s.leaveIfIdle(ctx, 1), nil)
+				return nil
+			}
 		}),
-		down.Serve(s.broker.conn, func(drain bool, respond func(wire.None, error)) {
-			requests <- func(context.Context) { respond(wire.None{}, s.down(drain)) }
+		down.Serve(conn, func(drain bool, respond func(wire.None, error)) {
+			requests <- func(context.Context) error {
+				respond(wire.None{}, s.down(drain))
+				return nil
+			}
 		}),
 	)
 }
 
-func (s *server) serve(ctx context.Context, requests <-chan func(context.Context)) error {
-	started := time.Now()
+func (s *server) serve(ctx context.Context, requests <-chan func(context.Context) error) (err error) {
+	started, walltime := time.Now(), s.walltimeOver()
 	ticker := time.NewTicker(idleCheck)
 	defer ticker.Stop()
-	for !s.closing || s.scaler != nil {
+	for err == nil && (!s.closing || s.scaler != nil) {
 		select {
 		case <-ctx.Done():
 			s.Log.Info("server stopping; its pilots carry on")
+			s.closing = false
+			return nil
+		case <-walltime:
+			s.Log.Info("server at its walltime; its pilots carry on with the next")
+			s.closing = false
 			return nil
 		case <-s.ended:
-			s.Log.Info("server down")
+			if s.role == worker {
+				s.Log.Info("server down")
+			}
 			return nil
 		case request := <-requests:
-			request(ctx)
+			err = request(ctx)
 		case <-s.Interrupt:
-			if err := s.down(false); err != nil {
-				return err
-			}
+			err = s.down(false)
 		case <-ticker.C:
-			if s.lock.Lost() {
-				return errors.New("the state directory was deleted, or taken over by another server")
-			}
-			if s.greeted || time.Since(started) > greetingWait {
-				s.leaveIfIdle(0)
-			}
+			err = s.keepHouse(ctx, s.greeted || s.Intent.Job != "" || time.Since(started) > greetingWait)
 		}
+	}
+	return err
+}
+
+func (s *server) keepHouse(ctx context.Context, mayLeave bool) error {
+	switch {
+	case s.lock.Lost():
+		return errors.New("the state directory was deleted, or taken over by another server")
+	case s.role == cramped:
+		return s.lookForRoom()
+	case s.role == worker:
+		_ = s.Dir.KeepReserve() // where there is no room for it, there may yet be for the work
+	case s.Dir.TurnIsWanted():
+		s.makeWay()
+	}
+	if mayLeave {
+		s.leaveIfIdle(ctx, 0)
 	}
 	return nil
 }
 
+// makeWay has a server that runs no tasks leave for one that does, which its clients will find.
+func (s *server) makeWay() { s.closing, s.lock.Promised = true, true }
+
 func (s *server) greet(ctx context.Context, intent Intent) (Welcome, error) {
 	s.greeted = true
 	switch {
-	case intent.Purpose == Read || (intent.Purpose == Down && !s.lock.Reader):
+	case intent.Purpose == Read || intent.Purpose == Down && s.role == worker:
 		return Welcome{Server: s.info, Setup: s.setup.String()}, nil
-	case s.lock.Reader:
-		s.closing, s.lock.Promised = true, true // to make way for a real server, which the reader's clients will find
+	case s.role == cramped:
+		return Welcome{}, wire.ErrNoRoom
+	case s.role != worker && (s.lock.Reader || intent.Purpose == Down):
+		s.makeWay()
 	}
 	if s.closing {
 		return Welcome{}, wire.ErrClosing
 	}
-	return s.settle(ctx, intent, true)
+	welcome, err := s.settle(ctx, intent, true)
+	if err == nil && !welcome.DownFirst && s.role == standIn {
+		err = cmp.Or(s.takeUpJobs(ctx, intent), s.describe())
+		welcome.Server = s.info
+	}
+	return welcome, err
 }
 
 // settle puts into effect the setup that an intent calls for.
@@ -88,6 +130,13 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 	resolved, err := resolve(ctx, intent, at)
 	if err != nil {
 		return Welcome{}, err
+	}
+	if resolved.Choices.Files.Queue, err = chooseQueue(s.setup, intent.Choices); err != nil {
+		return Welcome{}, err
+	} else if resolved.cluster.InJob {
+		if _, err := resolved.serverRequest(); err != nil {
+			return Welcome{}, err
+		}
 	}
 	pools := resolved.policy.Cluster()
 	move := func() {}
@@ -102,16 +151,19 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 	}
 	resolved.countBudgetFrom(s.setup, spent)
 	resolved.Standing = resolved.Standing || intent.Purpose == Up
-	s.stays = s.stays || intent.Purpose == Up
+	s.stays = s.stays || !resolved.cluster.InJob && (intent.Purpose == Up || intent.Purpose == Resume && resolved.Standing)
+	if !live && (intent.Purpose == Up || intent.Purpose == Work) {
+		resolved.noteEnvironment()
+	}
 	if err := s.save(resolved.setup); err != nil {
 		return Welcome{}, err
 	}
-	if live && intent.Purpose == Up { // first, or a pool that is forgiven would be paused again under the old budget
+	if s.scaler != nil && intent.Purpose == Up { // first, or a pool that is forgiven would be paused again under the old budget
 		s.scaler.SetPolicy(resolved.policy)
 	}
 	err = s.queue.Do(func(st *state.State) {
 		st.Disk().Budget = resolved.cluster.MaxDisk
-		if !live {
+		if s.scaler == nil {
 			st.SetCluster(pools)
 			move()
 		}
@@ -140,15 +192,23 @@ func (s *server) save(next setup) error {
 
 // leaveIfIdle starts the exit of a server that was started for a job that is now done, provided that
 // it has no more than the given number of clients. It reports whether the server is leaving.
-func (s *server) leaveIfIdle(clients int) bool {
-	if s.stays || s.closing {
+func (s *server) leaveIfIdle(ctx context.Context, clients int) bool {
+	inJob := s.Intent.Job != "" && s.keeper != nil
+	justBegun := inJob && time.Since(s.info.Since) < min(greetingWait, s.keeper.request.Walltime/2) // the work that it was queued for may yet come
+	if s.stays || s.closing || justBegun || s.role == cramped || s.role == standIn && s.tendJobs(ctx) != nil {
 		return s.closing && !s.stays
 	}
-	err := s.queue.Do(func(st *state.State) {
-		if s.closing = (s.lock.Reader || st.Idle()) && s.broker.clients() <= clients; s.closing {
-			st.Close()
-		}
-	})
+	idle := func(st *state.State) bool { return s.role != worker || st.Idle() }
+	seemsIdle, hasPilots := false, false
+	err := s.queue.Do(func(st *state.State) { seemsIdle, hasPilots = idle(st), st.HasPilots() })
+	// A notebook that stays open must not keep one job after another running.
+	if seemsIdle && (inJob && !hasPilots || s.broker.clients() <= clients) {
+		err = s.queue.Do(func(st *state.State) {
+			if s.closing = idle(st); s.closing {
+				st.Close()
+			}
+		})
+	}
 	if err == nil && s.closing && s.scaler != nil {
 		s.scaler.Shutdown(false)
 	}

@@ -26,6 +26,8 @@ const (
 	Continue
 	// Down needs the last server's settings to cancel its jobs.
 	Down
+	// Resume is Continue from where nothing is set up, such as cron. A server that `up` had started stays.
+	Resume
 )
 
 // Intent is what a command wants of a server, whether that is running or has to be started.
@@ -33,6 +35,9 @@ type Intent struct {
 	Purpose               Purpose
 	Choices               configs.Choices
 	Reconfigure, TakeOver bool
+	// Standby waits for the present server to fail. Job names the batch job that the server is.
+	Standby bool
+	Job     string
 }
 
 // Welcome is a server's answer to an intent.
@@ -46,6 +51,8 @@ type Welcome struct {
 	Note string
 	// Started says that the server was started for this intent.
 	Started bool
+	// StandsBy says that it only waits to take over.
+	StandsBy bool
 	// DownFirst says that the intent can be met only after a `down`.
 	DownFirst bool
 }
@@ -90,7 +97,7 @@ func resolve(ctx context.Context, intent Intent, at situation) (resolution, erro
 	}
 	last := *at.last
 	outlived := !at.live && last.Survey.outlived()
-	if intent.Purpose == Continue && outlived {
+	if (intent.Purpose == Continue || intent.Purpose == Resume) && outlived {
 		return resolution{}, fmt.Errorf("the last server ran inside job %s: say where the work should go now, with `scaler up`", last.Survey.Job)
 	} else if intent.Purpose != Up && intent.Purpose != Work {
 		return resolution{setup: last}, nil

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +30,8 @@ type setup struct {
 	Standing bool `json:"standing,omitempty"`
 	// SpentBefore is the core-hours that had been spent when there came to be a budget.
 	SpentBefore float64 `json:"spent_before,omitempty"`
+	// Environment has the variables that lead to the scheduler's commands.
+	Environment map[string]string `json:"environment,omitempty"`
 
 	// What follows from the above.
 	cluster configs.Cluster
@@ -191,9 +195,28 @@ func (s setup) String() string {
 	return fmt.Sprintf("%s, up to %s (--max-nodes) of %s, %s at a time", text, units.Count(pool.MaxNodes, "node"), cores, units.FormatDuration(pool.Walltime))
 }
 
+// savedSetup returns the last server's setup, underived. Whoever opens the directory reports any damage.
+func savedSetup(dir statedir.Dir) (saved setup) {
+	_, _ = statedir.ReadJSON(dir.SettingsFile(), &saved)
+	return saved
+}
+
 // IsStanding reports whether `up` has started the directory's server, and no `down` has followed.
-func IsStanding(dir statedir.Dir) bool {
-	var saved setup
-	_, _ = statedir.ReadJSON(dir.SettingsFile(), &saved) // whoever opens the directory reports any damage
-	return saved.Standing
+func IsStanding(dir statedir.Dir) bool { return savedSetup(dir).Standing }
+
+var schedulerVariable = regexp.MustCompile(`^(PATH|LD_LIBRARY_PATH|MODULEPATH|SLURM_CONF(_SERVER)?|PBS_(CONF_FILE|DEFAULT|EXEC|HOME|SERVER)|LSF_[A-Z]+DIR|SGE_(ROOT|CELL|QMASTER_PORT))$`)
+
+func (s *setup) noteEnvironment() {
+	s.Environment = map[string]string{}
+	for _, entry := range os.Environ() {
+		if name, value, _ := strings.Cut(entry, "="); schedulerVariable.MatchString(name) {
+			s.Environment[name] = value
+		}
+	}
+}
+
+func (s setup) restoreEnvironment() {
+	for name, value := range s.Environment {
+		_ = os.Setenv(name, value) // it was a variable before
+	}
 }

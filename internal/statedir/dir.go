@@ -2,6 +2,8 @@
 package statedir
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +34,9 @@ func (d Dir) Store() string { return d.join("store") }
 // MarkFile holds the ledger's high-water mark.
 func (d Dir) MarkFile() string { return d.join("ledger.mark") }
 
+// ServerJobsFile lists the batch jobs that run the server.
+func (d Dir) ServerJobsFile() string { return d.join("server-jobs.json") }
+
 // ServerLog is the log of background servers.
 func (d Dir) ServerLog() string { return d.join("server.log") }
 
@@ -57,17 +62,22 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
+// CheckOwner refuses a directory that is another user's. Its access file could lead anywhere.
+func (d Dir) CheckOwner() error {
+	if info, err := os.Stat(string(d)); err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user: choose a directory of your own with --dir", d)
+	}
+	return nil
+}
+
 // Create makes the directory, or makes sure that an existing one is the user's alone.
 func (d Dir) Create() error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return fmt.Errorf("cannot create the state directory; choose another with --dir: %w", err)
 	}
 	info, err := os.Stat(string(d))
-	if err != nil {
+	if err = cmp.Or(err, d.CheckOwner()); err != nil {
 		return err
-	}
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && int(stat.Uid) != os.Geteuid() {
-		return fmt.Errorf("%s belongs to another user: choose a directory of your own with --dir", d)
 	}
 	if info.Mode().Perm()&0o077 != 0 {
 		if entries, _ := os.ReadDir(string(d)); len(entries) > 0 && !exists(d.locks()) {
@@ -101,7 +111,11 @@ func WriteJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask())
+	text = append(text, '\n')
+	if present, _ := os.ReadFile(path); bytes.Equal(present, text) { // which works on a full disk too
+		return nil
+	}
+	return renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask())
 }
 
 // ReadJSON reads a file that WriteJSON wrote, and reports whether it exists.

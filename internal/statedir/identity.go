@@ -32,8 +32,11 @@ func (d Dir) Identity() (Identity, error) {
 	switch {
 	case err != nil:
 		return identity, err
+	case found && identity.Format == 1: // from now on, the first release could not read it
+		identity.Format = ledger.Format
+		return identity, WriteJSON(path, identity)
 	case found && identity.Format != ledger.Format:
-		return identity, fmt.Errorf("%s is in format %d and this scaler reads format %d: use the version that wrote it, or another --dir",
+		return identity, fmt.Errorf("%s is in format %d and this scaler reads up to format %d: use the version that wrote it, or another --dir",
 			d, identity.Format, ledger.Format)
 	case found:
 		return identity, nil

@@ -32,6 +32,8 @@ type Owner struct {
 	Started   uint64 `json:"started,omitempty"`
 	// Reader says that it answers clients while no server is up, and runs nothing.
 	Reader bool `json:"reader,omitempty"`
+	// Job names the batch job that it is, whose end proves it dead.
+	Job string `json:"job,omitempty"`
 	// Promised says that a reader has made way for a server, which no other reader should beat to it.
 	Promised bool `json:"promised,omitempty"`
 	// Last is how the last server before it ended.
@@ -45,6 +47,8 @@ type Parting struct {
 	Time    time.Time `json:"time"`
 	Crashed bool      `json:"crashed,omitempty"`
 	Error   string    `json:"error,omitempty"`
+	// Interrupted says that it was told to stop while it had work to do.
+	Interrupted bool `json:"interrupted,omitempty"`
 }
 
 // HeldError means that another process holds the directory, or cannot be proved dead.
@@ -177,9 +181,9 @@ type Lock struct {
 	dir Dir
 }
 
-// Claim takes the directory, or fails with a *HeldError. With takeOver it also takes it from an
-// owner on another host, whom the user knows to be dead.
-func (d Dir) Claim(reader, takeOver bool) (*Lock, error) {
+// Claim takes the directory, or fails with a *HeldError. Of as, it records Reader and Job.
+// It also takes it from an owner that has abandoned it, by signs that only the caller can read.
+func (d Dir) Claim(as Owner, abandoned func(Owner) bool) (*Lock, error) {
 	me, err := self()
 	if err != nil {
 		return nil, fmt.Errorf("identifying this process: %w", err)
@@ -190,25 +194,35 @@ func (d Dir) Claim(reader, takeOver bool) (*Lock, error) {
 			return nil, err
 		}
 		if owner.PID != 0 {
-			if !takeOver || owner.Here() {
+			if !abandoned(owner) {
 				return nil, &HeldError{Dir: d, Owner: owner}
 			}
 			owner = d.vacate(owner)
 		}
-		me.Reader, me.Last, me.number = reader, owner.Last, owner.number+1
+		me.Reader, me.Job, me.Last, me.number = as.Reader, as.Job, owner.Last, owner.number+1
 		if won, err := d.succeed(owner.number, me); won || err != nil {
+			d.TurnIsWanted()
 			return &Lock{Owner: me, dir: d}, err
 		}
 	}
 }
 
+// AskForTurn asks an owner that runs no tasks to make way. It is for one who cannot reach it over the network.
+func (d Dir) AskForTurn() { _ = os.WriteFile(d.join("wanted"), nil, 0o600) } // it asks again
+
+// TurnIsWanted reports whether anyone has asked since the last call.
+func (d Dir) TurnIsWanted() bool { return os.Remove(d.join("wanted")) == nil }
+
+// Epoch is higher than that of any earlier claim.
+func (l *Lock) Epoch() int { return l.number }
+
 // Lost reports whether the directory has been taken over or deleted.
 func (l *Lock) Lost() bool { return !exists(l.dir.lockFile(l.number)) }
 
 // Release frees the directory, leaving word of why.
-func (l *Lock) Release(cause error) error {
+func (l *Lock) Release(cause error, interrupted bool) error {
 	if !l.Reader {
-		l.Last = Parting{Time: time.Now()}
+		l.Last = Parting{Time: time.Now(), Interrupted: interrupted}
 		if cause != nil {
 			l.Last.Error = fmt.Sprintf("%.600s", cause) // some filesystems allow a link only 1 KiB
 		}

@@ -33,7 +33,7 @@ func TestOnlyAProvablyDeadOwnerIsSucceeded(t *testing.T) {
 		"another login node": {func(o *Owner) { o.Host, o.PID = "login2", 1<<30 }, false, true},
 	} {
 		for takeOver, want := range map[bool]bool{false: c.plain, true: c.takeOver} {
-			_, err := heldBy(t, c.change).Claim(false, takeOver)
+			_, err := heldBy(t, c.change).Claim(Owner{}, func(o Owner) bool { return takeOver && !o.Here() })
 			if _, held := errors.AsType[*HeldError](err); held == want || (err == nil) != want {
 				t.Errorf("%s, take over %t: %v", name, takeOver, err)
 			}
@@ -48,7 +48,7 @@ func TestRivalsNeverHoldTheDirectoryTogether(t *testing.T) {
 	for range 8 {
 		rivals.Go(func() {
 			for range 200 {
-				lock, err := dir.Claim(false, false)
+				lock, err := dir.Claim(Owner{}, func(Owner) bool { return false })
 				if err != nil {
 					continue
 				}
@@ -56,7 +56,7 @@ func TestRivalsNeverHoldTheDirectoryTogether(t *testing.T) {
 					t.Error("two hold it")
 				}
 				holders.Add(-1)
-				if err := lock.Release(nil); err != nil {
+				if err := lock.Release(nil, false); err != nil {
 					t.Error(err)
 				}
 			}

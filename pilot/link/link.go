@@ -52,7 +52,7 @@ type Link struct {
 	Joined chan struct{}
 
 	mu        sync.Mutex
-	conn      *nats.Conn
+	conn      *wire.Conn
 	hasJoined bool
 	downSince time.Time
 	lastError error
@@ -66,10 +66,10 @@ func New(config Config) *Link {
 	return &Link{Config: config, Joined: make(chan struct{}, 1), downSince: time.Now(), leases: map[int]*nats.Msg{}}
 }
 
-// IsRefusal reports whether an error means that no server will have the pilot any more.
+// IsRefusal reports whether an error means that the server has given the pilot up, and wants none of its results.
 func IsRefusal(err error) bool {
 	_, refused := errors.AsType[*wire.Refusal](err)
-	return refused || errors.Is(err, wire.ErrOtherProtocol)
+	return refused
 }
 
 // Run opens one session after another, until the context ends or the server refuses the pilot.
@@ -81,7 +81,7 @@ func (l *Link) Run(ctx context.Context) error {
 		case <-time.After(wait/2 + mathrand.N(wait/2+1)): // thousands may be reconnecting
 		}
 		err := l.session(ctx)
-		if IsRefusal(err) {
+		if IsRefusal(err) || errors.Is(err, wire.ErrOtherProtocol) {
 			return err
 		}
 		if l.sessionEnded(err) && ctx.Err() == nil {
@@ -111,6 +111,9 @@ func (l *Link) session(ctx context.Context) error {
 	if _, err := conn.Subscribe(session.ProbeSubject(), func(*nats.Msg) { conn.Close() }); err != nil {
 		return err
 	}
+	if err := conn.AnswerAt(session.CallSubject()); err != nil {
+		return err
+	}
 	reply, err := l.join(ctx, conn, session)
 	if err != nil {
 		return err
@@ -118,7 +121,7 @@ func (l *Link) session(ctx context.Context) error {
 	return l.pull(ctx, conn, session, reply.AckDeadline)
 }
 
-func (l *Link) join(ctx context.Context, conn *nats.Conn, session wire.Session) (wire.JoinReply, error) {
+func (l *Link) join(ctx context.Context, conn *wire.Conn, session wire.Session) (wire.JoinReply, error) {
 	l.mu.Lock()
 	request := l.Offer
 	request.Session, request.Held = session, slices.Collect(maps.Keys(l.leases))
@@ -147,8 +150,8 @@ func (l *Link) join(ctx context.Context, conn *nats.Conn, session wire.Session) 
 
 // pull obeys orders until the session fails. It makes its own pull requests: the library's need
 // heartbeats, which cost a server with thousands of pilots a quarter of a core.
-func (l *Link) pull(ctx context.Context, conn *nats.Conn, session wire.Session, ackDeadline time.Duration) error {
-	js, err := jetstream.New(conn)
+func (l *Link) pull(ctx context.Context, conn *wire.Conn, session wire.Session, ackDeadline time.Duration) error {
+	js, err := jetstream.New(conn.Conn)
 	if err != nil {
 		return err
 	}

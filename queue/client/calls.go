@@ -45,14 +45,18 @@ func (c *Client) Value(ctx context.Context, attempt ledger.Attempt) (value []byt
 
 // Row returns the whole row at a position, with the values that are not for display.
 func (c *Client) Row(ctx context.Context, d wire.Description, position int) ([]string, error) {
-	return c.reader.Values(ctx, d.Rows, position)
+	row, err := c.reader.Values(ctx, d.Rows, position)
+	if err == nil && row == nil {
+		err = ledger.ErrMissing
+	}
+	return row, err
 }
 
 // Tail visits the last attempt of each task that finishes after the ledger batch, in any sweep that is
 // wanted, as it is committed. Whenever it has caught up, it calls flush. It returns only with an error.
 func (c *Client) Tail(ctx context.Context, after uint64, wanted func(sweepID int) bool, visit func(sweepID int, attempt ledger.Attempt) error, flush func() error) error {
 	for {
-		err := ledger.Tail(ctx, c.conn, after, func(seq uint64, batch *ledger.Batch) error {
+		err := ledger.Tail(ctx, c.conn.Conn, after, func(seq uint64, _ int, batch *ledger.Batch) error {
 			if err := c.finishedIn(ctx, batch, wanted, visit); err != nil {
 				return err
 			}

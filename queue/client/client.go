@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"scaler/queue/ledger"
@@ -21,17 +20,17 @@ const (
 
 // Client talks to a server, and to its successor if that one goes. It serves one goroutine.
 type Client struct {
-	conn   *nats.Conn
-	redial func(context.Context) (*nats.Conn, error)
+	conn   *wire.Conn
+	redial func(context.Context) (*wire.Conn, error)
 	reader *ledger.Reader
 }
 
 // New returns a client that starts on conn, and calls redial when a connection fails.
-func New(conn *nats.Conn, redial func(context.Context) (*nats.Conn, error)) *Client {
+func New(conn *wire.Conn, redial func(context.Context) (*wire.Conn, error)) *Client {
 	c := &Client{conn: conn, redial: redial}
 	c.reader = ledger.NewReader(func(ctx context.Context, operation func(context.Context, jetstream.JetStream) error) error {
 		return c.retry(ctx, func(ctx context.Context) error {
-			js, err := jetstream.New(c.conn)
+			js, err := jetstream.New(c.conn.Conn)
 			if err != nil {
 				return err
 			}
@@ -42,7 +41,7 @@ func New(conn *nats.Conn, redial func(context.Context) (*nats.Conn, error)) *Cli
 }
 
 // Conn is the present connection.
-func (c *Client) Conn() *nats.Conn { return c.conn }
+func (c *Client) Conn() *wire.Conn { return c.conn }
 
 func (c *Client) retry(ctx context.Context, operation func(context.Context) error) error {
 	for try := 1; ; try++ {

@@ -72,7 +72,7 @@ func (c *Client) asTheyFinish(ctx context.Context, d wire.Description, visit fun
 	return func(progress wire.Progress, _ bool) error {
 		first := seen + 1
 		seen = progress.Seq
-		return c.reader.Scan(ctx, first, seen, func(_ uint64, batch *ledger.Batch) error {
+		return c.reader.Outcomes(ctx, first, seen, func(_ uint64, _ int, batch *ledger.Batch) error {
 			return c.finishedIn(ctx, batch, func(sweepID int) bool { return sweepID == d.ID }, func(_ int, attempt ledger.Attempt) error { return visit(attempt) })
 		})
 	}

@@ -23,6 +23,9 @@ func Notices(p wire.Progress) (list []string) {
 	if p.Hold == sweep.Paused {
 		list = append(list, "The sweep is paused; waiting for `scaler resume "+p.Handle()+"`.")
 	}
+	if p.Server.Trouble != "" {
+		list = append(list, "The server's job cannot be submitted: "+p.Server.Trouble)
+	}
 	if p.Waiting != "" {
 		list = append(list, "The sweep is held up: "+p.Waiting+".")
 	}
@@ -34,6 +37,9 @@ func Notices(p wire.Progress) (list []string) {
 
 // DiskNotice says that the disk budget holds tasks up.
 func DiskNotice(disk wire.Disk) string {
+	if disk.Exhausted {
+		return "No task is started, as " + wire.ErrNoRoom.Message + ". The work then goes on by itself."
+	}
 	return fmt.Sprintf("No task is started while the state directory is near its budget of %s: "+
 		"remove sweeps with `scaler rm`, or raise it with `scaler up --max-disk`.", units.FormatSize(disk.Budget))
 }

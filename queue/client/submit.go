@@ -173,3 +173,12 @@ func newIndexes(have sweep.Rows, offered *RowSet) (*RowSet, error) {
 
 // maxRanges keeps the record of an extension within one message.
 const maxRanges = 100_000
+
+// Remove deletes a sweep. It goes by id, so that asking twice neither fails nor takes a new sweep of that name.
+func (c *Client) Remove(ctx context.Context, idOrName string, force bool) error {
+	d, err := Call(ctx, c, wire.Describe, idOrName)
+	if err == nil {
+		_, err = Call(ctx, c, wire.Remove, wire.RemoveRequest{Sweep: d.ID, Force: force})
+	}
+	return err
+}

@@ -93,6 +93,6 @@ func (c *Client) Attempt(ctx context.Context, d wire.Description, task Task, num
 
 // Values returns the values of a task's fields.
 func (c *Client) Values(ctx context.Context, d wire.Description, task Task) ([]string, error) {
-	row, err := c.Row(ctx, d, task.Position)
+	row, err := c.reader.Values(ctx, d.Rows, task.Position)
 	return row[:min(len(row), len(d.Spec.Fields))], err
 }

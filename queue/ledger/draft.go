@@ -22,6 +22,8 @@ type Position struct{ Ledger, Data uint64 }
 // Draft collects what the next commit will write. There is a single writer, so every message's
 // sequence is known as soon as it is drafted, and state can refer to it at once.
 type Draft struct {
+	// Totals are those of the whole ledger, with the draft in it.
+	Totals  Totals
 	base    Position
 	batches []draftBatch
 	data    []draftData

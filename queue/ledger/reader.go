@@ -7,7 +7,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/synadia-io/orbit.go/jetstreamext"
 
 	"scaler/internal/codec"
 	"scaler/queue/sweep"
@@ -15,8 +14,8 @@ import (
 
 const maxRowPacks = 512
 
-// ErrRemoved means that a message is gone because its sweep was removed.
-var ErrRemoved = errors.New("the sweep was removed")
+// ErrMissing means that a message which a record names is gone.
+var ErrMissing = errors.New("the sweep was removed or, if `scaler status` still lists it, part of it is damaged: `scaler repair` says what was lost")
 
 // Connection runs an operation against JetStream. A client's may reconnect and run it again.
 type Connection func(ctx context.Context, operation func(context.Context, jetstream.JetStream) error) error
@@ -59,65 +58,86 @@ func NewReader(connection Connection) *Reader {
 	return r
 }
 
-// fetch returns up to count messages from seq on: at least one, and about a megabyte at most.
-func (r *Reader) fetch(ctx context.Context, stream string, seq uint64, count int) (payloads [][]byte, err error) {
-	err = r.connection(ctx, func(ctx context.Context, js jetstream.JetStream) error {
-		payloads = nil
-		messages, err := jetstreamext.GetBatch(ctx, js, stream, count,
-			jetstreamext.GetBatchSeq(seq), jetstreamext.GetBatchMaxBytes(batchBytes))
-		if err != nil {
-			return err
-		}
-		for message, err := range messages {
-			if errors.Is(err, jetstreamext.ErrNoMessages) || err == nil && message.Sequence != seq+uint64(len(payloads)) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			payloads = append(payloads, message.Data)
-		}
-		if payloads == nil { // the library ends the list quietly when nothing came in time
-			return context.DeadlineExceeded
-		}
-		return nil
+func (r *Reader) fetch(ctx context.Context, stream, subject string, seq uint64, count int) (messages []*jetstream.RawStreamMsg, err error) {
+	err = r.connection(ctx, func(ctx context.Context, js jetstream.JetStream) (err error) {
+		messages, err = fetch(ctx, js, stream, subject, seq, count)
+		return err
 	})
-	switch {
-	case err != nil || payloads != nil:
-		return payloads, err
-	case stream == dataStream:
-		return nil, ErrRemoved
-	default:
-		return nil, damaged("message %d of stream %s is missing", seq, stream)
-	}
+	return messages, err
 }
 
-// Scan visits the batches from first to last, both included.
-func (r *Reader) Scan(ctx context.Context, first, last uint64, visit func(seq uint64, batch *Batch) error) error {
-	for seq := first; seq <= last; {
-		payloads, err := r.fetch(ctx, ledgerStream, seq, int(min(last-seq+1, 1000)))
-		if err != nil {
+// get returns one message.
+func (r *Reader) get(ctx context.Context, stream string, seq uint64) ([]byte, error) {
+	messages, err := r.fetch(ctx, stream, ">", seq, 1)
+	if err != nil {
+		return nil, err
+	} else if messages == nil || messages[0].Sequence != seq || len(messages[0].Data) == 0 {
+		return nil, ErrMissing
+	}
+	return messages[0].Data, nil
+}
+
+// Visitor is given batches in order, each with its sequence and its size in bytes.
+type Visitor func(seq uint64, size int, batch *Batch) error
+
+// Scan visits the batches from first to last, both included. One that is missing is a *DamageError.
+func (r *Reader) Scan(ctx context.Context, first, last uint64, visit Visitor) error {
+	next := first
+	err := r.scan(ctx, ">", first, last, func(seq uint64, size int, batch *Batch) error {
+		if seq != next {
+			return ErrMissing
+		}
+		next++
+		return visit(seq, size, batch)
+	})
+	if err == nil && next <= last || errors.Is(err, ErrMissing) {
+		return damaged("message %d of stream %s is missing", next, ledgerStream)
+	}
+	return err
+}
+
+// Outcomes visits those batches from first to last that have results or verdicts, and are still kept.
+func (r *Reader) Outcomes(ctx context.Context, first, last uint64, visit Visitor) error {
+	return r.scan(ctx, outcomeSubjects, first, last, visit)
+}
+
+func (r *Reader) scan(ctx context.Context, subject string, first, last uint64, visit Visitor) error {
+	for first <= last {
+		messages, err := r.fetch(ctx, ledgerStream, subject, first, int(min(last-first+1, 1000)))
+		if err != nil || messages == nil {
 			return err
 		}
-		for _, payload := range payloads {
-			batch, err := decodeBatch(seq, payload)
+		for _, message := range messages {
+			if first = message.Sequence + 1; message.Sequence > last || message.Subject == gapSubject {
+				continue
+			}
+			batch, err := decodeBatch(message.Sequence, message.Data)
 			if err == nil {
-				err = visit(seq, batch)
+				err = visit(message.Sequence, len(message.Data), batch)
 			}
 			if err != nil {
 				return err
 			}
-			seq++
 		}
 	}
 	return nil
 }
 
+// Batch reads one batch.
+func (r *Reader) Batch(ctx context.Context, seq uint64) (*Batch, error) {
+	payload, err := r.get(ctx, ledgerStream, seq)
+	if err != nil {
+		return nil, err
+	}
+	return decodeBatch(seq, payload)
+}
+
 func (r *Reader) decode(ctx context.Context, seq uint64, into any) error {
-	payloads, err := r.fetch(ctx, dataStream, seq, 1)
+	payload, err := r.get(ctx, dataStream, seq)
 	if err != nil {
 		return err
 	}
-	return codec.Unmarshal(payloads[0], into)
+	return codec.Unmarshal(payload, into)
 }
 
 func cached[V any](cache *lru.Cache[uint64, V], seq uint64, load func() (V, error)) (V, error) {
@@ -150,14 +170,14 @@ func (r *Reader) Remember(draft *Draft) {
 func (r *Reader) Values(ctx context.Context, rows sweep.Rows, position int) ([]string, error) {
 	return rows.Values(position, func(seq uint64) (sweep.Pack, error) {
 		return cached(r.rows, seq, func() (pack sweep.Pack, err error) {
-			payloads, err := r.fetch(ctx, dataStream, seq, 1)
+			payload, err := r.get(ctx, dataStream, seq)
 			if err != nil {
 				return pack, err
 			}
 			if again, _ := r.everRead.ContainsOrAdd(seq, true); again {
 				r.rows.Resize(min(r.rows.Len()+1, maxRowPacks))
 			}
-			return sweep.OpenPack(payloads[0])
+			return sweep.OpenPack(payload)
 		})
 	})
 }
@@ -182,14 +202,16 @@ func (r *Reader) Attempt(ctx context.Context, latest uint64, sweepID, task, numb
 }
 
 func (r *Reader) indexResults(ctx context.Context, seq uint64) (map[taskKey][]Attempt, error) {
+	batch, err := r.Batch(ctx, seq)
+	if err != nil {
+		return nil, err
+	}
 	byTask := map[taskKey][]Attempt{}
-	return byTask, r.Scan(ctx, seq, seq, func(_ uint64, batch *Batch) error {
-		for sweepID, attempt := range batch.Attempts {
-			key := taskKey{sweepID, attempt.Task}
-			byTask[key] = append(byTask[key], attempt)
-		}
-		return nil
-	})
+	for sweepID, attempt := range batch.Attempts {
+		key := taskKey{sweepID, attempt.Task}
+		byTask[key] = append(byTask[key], attempt)
+	}
+	return byTask, nil
 }
 
 // Attempts yields the attempts that ended in the batch, each with its sweep.

@@ -1,6 +1,6 @@
-// Package ledger is the queue's storage: two synced JetStream streams. LEDGER holds the records that
+// Package ledger is the queue's storage, in synced JetStream streams. LEDGER holds the records that
 // state is folded from. DATA holds what is bulky or removable (launches, rows and output), and is
-// always written before the record that names it.
+// always written before the record that names it. Snapshots of the state spare a start the older records.
 //
 // The types in this file are the on-disk format. Records hold decisions rather than their inputs, so
 // that a later version's policies cannot change what an old ledger means.
@@ -12,8 +12,8 @@ import (
 	"scaler/queue/sweep"
 )
 
-// Format is the version of the on-disk format.
-const Format = 1
+// Format is the version of the on-disk format. The second added snapshots, and subjects that say what a batch holds.
+const Format = 2
 
 // Batch is one message of the ledger: whatever was decided during the previous sync.
 type Batch struct {
@@ -22,7 +22,7 @@ type Batch struct {
 	Records []Record  `cbor:"3,keyasint"`
 }
 
-// Record is one change of state. Exactly one field is set.
+// Record is one change of state. One field at most is set.
 type Record struct {
 	Submit  *Submit    `cbor:"1,keyasint,omitempty"`
 	Amend   *Amend     `cbor:"2,keyasint,omitempty"`

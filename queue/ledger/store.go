@@ -1,177 +1,186 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"scaler/internal/codec"
+	"scaler/internal/units"
 )
 
 const (
-	ledgerStream  = "LEDGER"
-	ledgerSubject = "ledger"
-	dataStream    = "DATA"
+	ledgerStream = "LEDGER"
+	dataStream   = "DATA"
+
+	// A batch with outcomes has the subject ledger.FIRST.LAST, after the lowest and the highest of
+	// their sweeps. It is kept for as long as any sweep in that range, and the rest until a snapshot.
+	outcomeSubjects = "ledger.*.*"
+	plainSubject    = "ledger.plain"
 
 	launchKind = "launch"
 	rowsKind   = "rows"
 	outputKind = "output"
-
-	// A full disk gets no answer from JetStream, only silence. So does a frozen process, whose
-	// timers all expire as it thaws, which is why silence must repeat before it is believed.
-	writeTimeout = 20 * time.Second
-	writeTries   = 3
-
-	markForm = "%020d %020d\n"
+	// fillerSubject is for messages in DATA that only take up a sequence. No sweep has its key.
+	fillerSubject = "data.filler.none"
 )
 
 func dataSubject(key, kind string) string { return "data." + key + "." + kind }
 
-// Store is the single writer of the two streams.
-type Store struct {
-	js           jetstream.JetStream
-	ledger, data jetstream.Stream
-	// mark remembers how far the streams reached, as JetStream can lose a tail without a word. It is
-	// written after them and never synced, so it can lag but cannot lead.
-	mark *os.File
-	end  Position
+// Options say where a store is.
+type Options struct {
+	MarkFile string
+	// Owner tells the state directory's streams from any other's.
+	Owner string
+	// Shared says that NATS is not this process's own, so that an earlier server may still be writing.
+	Shared   bool
+	Replicas int
 }
 
+// Store is the single writer of the streams.
+type Store struct {
+	js           jetstream.JetStream
+	options      Options
+	ledger, data *stream
+	// snapshots are nil until there has been one.
+	snapshots [2]*stream
+	mark      *mark
+}
+
+// DamageError means that JetStream has lost something.
+type DamageError struct{ What string }
+
+func (e *DamageError) Error() string {
+	return "the state directory is damaged: " + e.What + "; `scaler repair` says what was lost, and makes the rest usable"
+}
+
+func damaged(format string, args ...any) error { return &DamageError{fmt.Sprintf(format, args...)} }
+
 // Open opens the streams, creating them on first use. The NATS server must sync every write.
-func Open(ctx context.Context, js jetstream.JetStream, markPath string) (*Store, error) {
-	mark, err := os.OpenFile(markPath, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
+func Open(ctx context.Context, js jetstream.JetStream, options Options) (*Store, error) {
+	s, damage, err := open(ctx, js, options)
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	s := &Store{js: js, mark: mark}
-	var reached Position
-	_, _ = fmt.Fscanf(mark, "%d %d", &reached.Ledger, &reached.Data) // empty before the first commit
-	if s.ledger, err = openStream(ctx, js, ledgerStream, ledgerSubject, reached.Ledger); err == nil {
-		s.data, err = openStream(ctx, js, dataStream, dataSubject("*", "*"), reached.Data)
+	case damage != nil:
+		err = &DamageError{strings.Join(damage, ", and ")}
+	case options.Shared:
+		err = cmp.Or(s.data.seize(ctx, fillerSubject, nil), s.ledger.seize(ctx, plainSubject, codec.Marshal(Batch{Format: Format, Time: time.Now()})))
 	}
 	if err != nil {
-		return nil, errors.Join(err, mark.Close())
+		return nil, errors.Join(err, s.Close())
 	}
-	s.end = Position{Ledger: s.ledger.CachedInfo().State.LastSeq, Data: s.data.CachedInfo().State.LastSeq}
 	return s, nil
 }
 
-func openStream(ctx context.Context, js jetstream.JetStream, name, subject string, reached uint64) (jetstream.Stream, error) {
-	stream, err := js.Stream(ctx, name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if reached > 0 {
-			return nil, damaged("stream %s, which held %d messages, is missing", name, reached)
+// open lists how the streams differ from the mark.
+func open(ctx context.Context, js jetstream.JetStream, options Options) (s *Store, damage []string, err error) {
+	s = &Store{js: js, options: options}
+	if s.mark, err = openMark(options.MarkFile); err != nil {
+		return nil, nil, err
+	}
+	check := func(name, subjects string, reached uint64, deleted *uint64) (*stream, error) {
+		// Making a stream anew also brings back one that has lost only its description.
+		opened, err := s.openStream(ctx, name, subjects, true)
+		if err != nil {
+			return nil, err
 		}
-		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, AllowDirect: true,
-		})
+		switch absent := opened.last - opened.handle.CachedInfo().State.Msgs; {
+		case opened.last == 0 && reached > 0:
+			damage = append(damage, fmt.Sprintf("stream %s, which had reached message %d, is missing", name, reached))
+		case opened.last < reached:
+			damage = append(damage, fmt.Sprintf("stream %s ends at message %d, but %d were written", name, opened.last, reached))
+		case absent > *deleted:
+			damage = append(damage, fmt.Sprintf("stream %s has lost %s", name, units.Count(int(absent-*deleted), "message")))
+		default:
+			*deleted = absent
+		}
+		return opened, nil
+	}
+	if s.ledger, err = check(ledgerStream, "ledger.>", s.mark.reached.Ledger, &s.mark.deleted.Ledger); err == nil {
+		s.data, err = check(dataStream, dataSubject("*", "*"), s.mark.reached.Data, &s.mark.deleted.Data)
+	}
+	if err == nil {
+		err = s.openSnapshots(ctx, false)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("opening stream %s: %w", name, err)
+		return nil, nil, errors.Join(err, s.Close())
 	}
-	if last := stream.CachedInfo().State.LastSeq; last < reached {
-		return nil, damaged("stream %s ends at message %d, but %d were written", name, last, reached)
-	}
-	return stream, nil
-}
-
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("the state directory is damaged: %s; restore it from a backup, or start afresh with another --dir",
-		fmt.Sprintf(format, args...))
+	return s, damage, nil
 }
 
 // Close releases the store.
-func (s *Store) Close() error { return s.mark.Close() }
+func (s *Store) Close() error { return s.mark.file.Close() }
 
 // End is the position of the last commit.
-func (s *Store) End() Position { return s.end }
+func (s *Store) End() Position { return Position{Ledger: s.ledger.last, Data: s.data.last} }
 
-// Commit returns once the draft is on disk. After an error the store must not be used again.
-func (s *Store) Commit(ctx context.Context, draft *Draft) (err error) {
+// Commit returns once the draft is on disk, with the bytes that it has added to the ledger. After
+// an error the store must not be used again.
+func (s *Store) Commit(ctx context.Context, draft *Draft) (size int, err error) {
 	if draft.Empty() {
-		return nil
-	}
-	write := func(stream jetstream.Stream, subject string, payload []byte, last *uint64) {
-		if err == nil {
-			err = s.append(ctx, stream, subject, payload, *last)
-			*last++
-		}
+		return 0, nil
 	}
 	for _, message := range draft.data {
 		if message.encoded == nil {
 			message.encoded = codec.Marshal(message.pieces)
 		}
-		write(s.data, message.subject, message.encoded, &s.end.Data)
+		if err := s.data.append(ctx, message.subject, message.encoded); err != nil {
+			return 0, fmt.Errorf("storing rows or output: %w", err)
+		}
 	}
 	for _, batch := range draft.Batches {
-		write(s.ledger, ledgerSubject, codec.Marshal(batch), &s.end.Ledger)
+		encoded := codec.Marshal(batch)
+		if err := s.ledger.append(ctx, batch.subject(), encoded); err != nil {
+			return 0, fmt.Errorf("writing the ledger: %w", err)
+		}
+		size += len(encoded)
 	}
-	if err == nil {
-		_, err = s.mark.WriteAt(fmt.Appendf(nil, markForm, s.end.Ledger, s.end.Data), 0)
-	}
-	if err != nil {
-		return fmt.Errorf("writing the ledger (is the disk or your quota full?): %w", err)
-	}
-	return nil
+	s.mark.reached, s.mark.totals = s.End(), draft.Totals
+	return size, s.mark.write()
 }
 
-func (s *Store) append(ctx context.Context, stream jetstream.Stream, subject string, payload []byte, last uint64) (err error) {
-	for try := range writeTries {
-		attempt, cancel := context.WithTimeout(ctx, writeTimeout)
-		_, err = s.js.Publish(attempt, subject, payload, jetstream.WithExpectLastSequence(last))
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			continue
+func (b Batch) subject() string {
+	first, last := math.MaxInt, 0
+	for _, record := range b.Records {
+		if r := record.Results; r != nil {
+			first, last = min(first, r.Sweep), max(last, r.Sweep)
+		} else if v := record.Verdict; v != nil {
+			first, last = min(first, v.Sweep), max(last, v.Sweep)
 		}
-		if err != nil && try > 0 { // refused, perhaps because the try that timed out did land
-			if info, infoErr := stream.Info(ctx); infoErr == nil && info.State.LastSeq == last+1 {
-				return nil
-			}
-		}
-		break
 	}
-	return err
+	if last == 0 {
+		return plainSubject
+	}
+	return fmt.Sprintf("ledger.%d.%d", first, last)
 }
 
 // Size is the number of bytes that the streams hold.
-func (s *Store) Size(ctx context.Context) (int64, error) {
-	var size int64
-	for _, stream := range []jetstream.Stream{s.ledger, s.data} {
-		info, err := stream.Info(ctx)
-		if err != nil {
-			return 0, err
+func (s *Store) Size(ctx context.Context) (size int64, err error) {
+	for _, stream := range []*stream{s.ledger, s.data, s.snapshots[0], s.snapshots[1]} {
+		if stream != nil {
+			state, err := stream.state(ctx)
+			if err != nil {
+				return 0, err
+			}
+			size += int64(state.Bytes)
 		}
-		size += int64(info.State.Bytes)
 	}
 	return size, nil
 }
 
 // Keys lists the submissions that have messages in DATA.
-func (s *Store) Keys(ctx context.Context) (map[string]bool, error) {
-	info, err := s.data.Info(ctx, jetstream.WithSubjectFilter(dataSubject("*", "*")))
-	if err != nil {
-		return nil, err
+func (s *Store) Keys(ctx context.Context) (keys []string, err error) {
+	subjects, err := s.data.subjects(ctx)
+	for _, subject := range subjects {
+		keys = append(keys, strings.Split(subject, ".")[1])
 	}
-	keys := map[string]bool{}
-	for subject := range info.State.Subjects {
-		keys[strings.Split(subject, ".")[1]] = true
-	}
-	return keys, nil
-}
-
-// Discard deletes a submission's messages, and overwrites its launch on disk.
-func (s *Store) Discard(ctx context.Context, key string) error {
-	launch, err := s.data.GetLastMsgForSubject(ctx, dataSubject(key, launchKind))
-	if err == nil {
-		err = s.data.SecureDeleteMsg(ctx, launch.Sequence)
-	}
-	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
-		return err
-	}
-	return s.data.Purge(ctx, jetstream.WithPurgeSubject(dataSubject(key, "*")))
+	return slices.Compact(keys), err
 }

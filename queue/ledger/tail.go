@@ -16,20 +16,20 @@ var ErrCutOff = errors.New("lost the server")
 
 func decodeBatch(seq uint64, payload []byte) (*Batch, error) {
 	var batch Batch
-	if err := codec.Unmarshal(payload, &batch); err != nil || batch.Format != Format {
-		return nil, fmt.Errorf("ledger message %d is not in format %d: use the version of scaler that wrote this state directory", seq, Format)
+	if err := codec.Unmarshal(payload, &batch); err != nil || batch.Format < 1 || batch.Format > Format {
+		return nil, fmt.Errorf("ledger message %d is not in format %d or an earlier one: use the version of scaler that wrote this state directory", seq, Format)
 	}
 	return &batch, nil
 }
 
-// Tail visits each batch after the given one as soon as it is on disk. It returns only with an error.
-func Tail(ctx context.Context, conn *nats.Conn, after uint64, visit func(seq uint64, batch *Batch) error) error {
+// Tail visits each batch with outcomes after the given one, as soon as it is on disk. It returns only with an error.
+func Tail(ctx context.Context, conn *nats.Conn, after uint64, visit Visitor) error {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return err
 	}
 	consumer, err := js.OrderedConsumer(ctx, ledgerStream, jetstream.OrderedConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1, MaxResetAttempts: 1,
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1, MaxResetAttempts: 1, FilterSubjects: []string{outcomeSubjects},
 	})
 	if err != nil {
 		return errors.Join(ErrCutOff, err)
@@ -40,14 +40,18 @@ func Tail(ctx context.Context, conn *nats.Conn, after uint64, visit func(seq uin
 	}
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
-	for seq := after + 1; ; seq++ {
+	for {
 		message, err := messages.Next()
 		if err != nil {
 			return errors.Join(ErrCutOff, err)
 		}
-		batch, err := decodeBatch(seq, message.Data())
+		origin, err := message.Metadata()
+		if err != nil {
+			return err
+		}
+		batch, err := decodeBatch(origin.Sequence.Stream, message.Data())
 		if err == nil {
-			err = visit(seq, batch)
+			err = visit(origin.Sequence.Stream, len(message.Data()), batch)
 		}
 		if err != nil {
 			return err

@@ -122,6 +122,9 @@ func (r *room) takes(size sweep.Size, shared map[string]int) int {
 	if size.GPUs > 0 {
 		n = min(n, r.gpusTake(size.GPUs))
 	}
+	if size.Company > 0 {
+		n = min(n, r.suspectsTake(size.Company))
+	}
 	for name, amount := range size.Resources {
 		if _, isShared := shared[name]; !isShared {
 			left := r.pilot.Size.Resources[name]
@@ -132,6 +135,17 @@ func (r *room) takes(size sweep.Size, shared map[string]int) int {
 		}
 	}
 	return max(0, n)
+}
+
+// suspectsTake is how many more tasks that may kill the pilot it can have. The most suspect of them decides.
+func (r *room) suspectsTake(company int) int {
+	present := 0
+	for _, lane := range r.lanes {
+		if lane.Size.Company > 0 {
+			present, company = present+lane.Slots, min(company, lane.Size.Company)
+		}
+	}
+	return company - present
 }
 
 // gpusTake counts by devices, since a share of a GPU cannot straddle two. It packs the largest first.

@@ -231,7 +231,7 @@ func (s *State) route(sw *sweepState, q *queue) *queue {
 	needs, limits := sw.needs[q.class], &sw.terms.Limits
 	allowed, beside := s.cluster.withPartners(sw.terms, slices.Collect(sw.followers))
 	q.booked, needs.Size = needs.Size, needs.Size.Envelope(beside)
-	if q.booked.Mem == 0 {
+	if q.booked.Company = q.company; q.booked.Mem == 0 {
 		q.booked.Mem = bookable(max(q.mem, learned), needs.MemLimit, s.memorySizes(allowed, needs, limits, q.home))
 	}
 	needs.Size.Mem = max(needs.Size.Mem, q.booked.Mem)

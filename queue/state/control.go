@@ -96,6 +96,9 @@ func (s *State) Retry(request wire.RetryRequest) (wire.Change, error) {
 
 // readmit gives a sweep new limits. It stays with its pools and accounts unless others are named.
 func (s *State) readmit(sw *sweepState, limits sweep.Limits, pools []string) (err error) {
+	if err := sw.checkWhole(); err != nil {
+		return err
+	}
 	terms := ledger.Terms{Limits: limits, Accounts: sw.terms.Accounts}
 	if len(pools) > 0 {
 		limits.Pools, limits.Labels = pools, nil
@@ -148,21 +151,21 @@ func (s *State) Pause(request wire.PauseRequest) (wire.Sweep, error) {
 }
 
 // Remove deletes a sweep with its rows, output and environment.
-func (s *State) Remove(request wire.RemoveRequest) (wire.Sweep, error) {
-	sw, err := s.find(request.Sweep)
-	if err != nil {
-		return wire.Sweep{}, err
+func (s *State) Remove(request wire.RemoveRequest) (wire.None, error) {
+	sw := s.sweeps[request.Sweep]
+	if sw == nil { // it has been asked before
+		return wire.None{}, nil
 	}
 	for _, next := range sw.dependants {
 		if next.unfinished() > 0 && next.leader() == sw {
-			return wire.Sweep{}, fmt.Errorf("sweep %s follows sweep %s to its nodes, and may need it to run again: cancel %[1]s first", next.handle(), request.Sweep)
+			return wire.None{}, fmt.Errorf("sweep %s follows sweep %s to its nodes, and may need it to run again: cancel %[1]s first", next.handle(), sw.handle())
 		}
 	}
 	if n := sw.unfinished(); n > 0 && !request.Force {
-		return wire.Sweep{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", request.Sweep, units.Count(n, "unfinished task"))
+		return wire.None{}, fmt.Errorf("sweep %s has %s: cancel it first, or add --force", sw.handle(), units.Count(n, "unfinished task"))
 	}
 	s.remove(sw)
-	return sw.status(s.now), nil
+	return wire.None{}, nil
 }
 
 func (s *State) remove(sw *sweepState) {
@@ -170,6 +173,7 @@ func (s *State) remove(sw *sweepState) {
 		s.cancel(sw, sw.rows.All())
 	}
 	s.write(ledger.Record{Remove: &ledger.Selection{Sweep: sw.id}})
+	s.outcome.Freed += sw.tasks.counts[sweep.Done] + sw.tasks.counts[sweep.Failed]
 	if s.outcome.Discards = append(s.outcome.Discards, sw.keys...); sw.spec.Objects != "" && sw.spec.Owner == "" {
 		s.outcome.Discards = append(s.outcome.Discards, sw.spec.Objects)
 	}

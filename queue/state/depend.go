@@ -102,7 +102,7 @@ func (sw *sweepState) ownProspect(position int) (worst sweep.State) {
 	for _, first := range sw.each {
 		twin, _ := sw.twin(position, first) // submission has made sure that there is one
 		if sw.after.SameNode && first.tasks.get(twin).state() == sweep.Done {
-			if first.removed {
+			if first.removed || first.crippled {
 				return doomed
 			}
 			first.setState(twin, sweep.Blocked)
@@ -206,6 +206,8 @@ func (sw *sweepState) explain(position int) string {
 		return "it failed on " + sw.notes[position].accuses.site + ", which may be at fault"
 	case state == sweep.Cancelled && sw.stranded.ContainsInt(position):
 		return fmt.Sprintf("it lost the node that it shares with sweep %s, and may not start over (again)", sw.leader().handle())
+	case state == sweep.Failed && sw.lost.ContainsInt(position):
+		return "its result was lost when the state directory was damaged"
 	case state != sweep.Blocked && state != doomed:
 		return ""
 	}

@@ -12,9 +12,13 @@ import (
 )
 
 const (
-	// stockTime is how much work may wait on a pilot for each slot.
-	stockTime = 50 * time.Millisecond
-	maxDepth  = 1000
+	// A pilot may stock leastStock of work for each slot or, on a slow disk, enough for commitsInStock commits.
+	leastStock     = 50 * time.Millisecond
+	commitsInStock = 8
+	mostStock      = 2 * time.Second
+	// A task that has waited for patienceInStocks times as long is handed back.
+	patienceInStocks = 5
+	maxDepth         = 1000
 	// leaseBytes bounds the size of a lease's message, at taskBytes plus its row for each task.
 	leaseBytes = 1 << 20
 	taskBytes  = 64
@@ -88,7 +92,8 @@ func (s *State) deliver(lease *leaseState) {
 	sw := lease.sweep
 	order := &wire.Lease{
 		ID: lease.id, Sweep: sw.id, Launch: sw.launch, Limits: sw.terms.Limits,
-		Class: lease.class, Booked: lease.booked, Slots: lease.lane().Slots, Tasks: make([]wire.Task, 0, lease.open),
+		Class: lease.class, Booked: lease.booked, Slots: lease.lane().Slots, Patience: patienceInStocks * s.stockTime(),
+		Tasks: make([]wire.Task, 0, lease.open),
 	}
 	order.Limits.Needs = lease.needs
 	for held := range lease.holding {
@@ -194,13 +199,22 @@ func (sw *sweepState) likelyRuntime(limit time.Duration) time.Duration {
 	return limit
 }
 
+// NoteCommit takes in how long a commit took.
+func (s *State) NoteCommit(took time.Duration) {
+	s.commitTime += (min(took, mostStock) - s.commitTime) / 8
+}
+
+func (s *State) stockTime() time.Duration {
+	return min(max(leastStock, commitsInStock*s.commitTime), mostStock)
+}
+
 // depth is how many tasks a pilot may hold for each slot. Tasks that must run at most once never
 // wait on a pilot: if it were lost, nobody could tell that they had not started.
 func (s *State) depth(sw *sweepState) int {
 	if sw.runtimes.count == 0 || sw.terms.Limits.Reruns == 0 || s.sharesResources(sw) {
 		return 1
 	}
-	return int(min(maxDepth, 1+stockTime/max(sw.runtimes.recent, time.Microsecond)))
+	return int(min(maxDepth, 1+s.stockTime()/max(sw.runtimes.recent, time.Microsecond)))
 }
 
 func (s *State) sharesResources(sw *sweepState) bool {

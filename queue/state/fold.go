@@ -23,12 +23,12 @@ func (s *State) Apply(seq uint64, at time.Time, r ledger.Record) {
 		held.output, held.outputSize = r.Output.Pack, r.Output.Size
 	default:
 		s.agenda.everyone = true
-		s.settle(at, s.applyControl(at, r)...)
+		s.settle(at, s.applyControl(seq, at, r)...)
 	}
 }
 
 // applyControl folds in the records that are not about a lease, and returns the sweeps whose tasks changed.
-func (s *State) applyControl(at time.Time, r ledger.Record) (changed []*sweepState) {
+func (s *State) applyControl(seq uint64, at time.Time, r ledger.Record) (changed []*sweepState) {
 	one := func(id int) *sweepState {
 		changed = append(changed, s.sweeps[id])
 		return s.sweeps[id]
@@ -36,7 +36,7 @@ func (s *State) applyControl(at time.Time, r ledger.Record) (changed []*sweepSta
 	switch {
 	case r.Submit != nil:
 		s.lulls.end(at)
-		s.applySubmit(at, r.Submit)
+		s.applySubmit(seq, at, r.Submit)
 		one(r.Submit.Sweep)
 	case r.Append != nil:
 		s.lulls.end(at)
@@ -93,11 +93,11 @@ func (s *State) reindex(sw *sweepState, at time.Time) {
 
 func (sw *sweepState) unfinished() int { return sw.tasks.counts.public().Unfinished() }
 
-func (s *State) applySubmit(at time.Time, r *ledger.Submit) {
+func (s *State) applySubmit(seq uint64, at time.Time, r *ledger.Submit) {
 	sw := s.sweeps[r.Sweep]
 	if sw == nil {
 		sw = &sweepState{
-			id: r.Sweep, spec: r.Spec, submitted: at, leases: map[int]*leaseState{}, fortunes: newFortunes(),
+			id: r.Sweep, spec: r.Spec, submitted: at, firstBatch: seq, leases: map[int]*leaseState{}, fortunes: newFortunes(),
 			queues: queues{byKind: map[kindKey]*queue{}, notes: map[int]*note{}},
 		}
 		s.sweeps[sw.id], s.lastSweep = sw, sw.id
@@ -169,6 +169,7 @@ func (sw *sweepState) applyCancel(tasks sweep.Spans) {
 func (sw *sweepState) applyRetry(tasks sweep.Spans) {
 	for _, span := range tasks {
 		sw.stranded.RemoveRange(uint64(span.First), uint64(span.End))
+		sw.lost.RemoveRange(uint64(span.First), uint64(span.End))
 		sw.move(span, statesOf(sweep.Failed, sweep.Cancelled), sweep.Blocked)
 		sw.reconsider(span)
 	}
@@ -185,6 +186,7 @@ func (s *State) applyRemove(sw *sweepState) {
 	for _, first := range slices.Concat(sw.all, sw.each) {
 		first.dependants = slices.DeleteFunc(first.dependants, func(next *sweepState) bool { return next == sw })
 	}
+	sw.after, sw.all, sw.each = ledger.After{}, nil, nil // or a chain of removed sweeps would hang on the last
 }
 
 func (s *State) applyLease(at time.Time, r *ledger.Lease) {
@@ -256,6 +258,7 @@ func (s *State) applyResults(seq uint64, at time.Time, r *ledger.Results) *sweep
 	lease := s.leases[r.Lease]
 	sw := lease.sweep
 	node := sw.on(lease.pilot)
+	s.attempts += len(r.Results)
 	for i := range r.Results {
 		result := &r.Results[i]
 		held, t := lease.held(result.Task), sw.tasks.get(result.Task)
@@ -289,6 +292,7 @@ func (sw *sweepState) charge(result *sweep.Result, lease *leaseState) {
 	switch n := sw.note(result.Task); result.Ending {
 	case sweep.Lost:
 		n.reruns++
+		n.company = company(n.reruns, sw.terms.Limits.Reruns, lease.pilot.Size.CPUs/lease.booked.CPUs)
 	case sweep.OutOfTime:
 		n.cutAfter = result.Runtime
 	case sweep.Requeued:

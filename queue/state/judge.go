@@ -85,6 +85,19 @@ func (s *State) judge(lease *leaseState, result *sweep.Result, mayBlame func() b
 	}
 }
 
+// company is how many suspects may share a pilot with a task that has lost so many, the last with
+// that many slots. One loss is chance. After more, those lost together are kept further and further
+// apart, so that a task which kills its pilots is alone among them for its last rerun.
+func company(losses, reruns, slots int) int {
+	switch {
+	case losses >= reruns:
+		return 1
+	case losses == 1:
+		return 0
+	}
+	return max(1, slots>>(2*(losses-1)))
+}
+
 // afterFailure is the state of a task that has failed by its own fault.
 func (sw *sweepState) afterFailure(position int) sweep.State {
 	if sw.history(position).retries < sw.terms.Limits.Retries {

@@ -46,6 +46,7 @@ type kindKey struct {
 	runtime time.Duration
 	home    *pilotState
 	avoid   string
+	company int
 }
 
 // note is what a task's earlier attempts have used up, and what they have shown.
@@ -55,6 +56,7 @@ type note struct {
 	cutAfter time.Duration // how long it had run when a walltime last ended it
 	ran      time.Duration // by the attempts that the next one continues
 	mem      int64         // what it books since an eviction
+	company  int           // how many like it may share its pilot, once it has lost several
 	home     *pilotState   // where the task that it follows ran
 	accuses  *fortune      // the node whose fault its last failure may be
 	queue    *queue        // where it waits, if apart
@@ -152,7 +154,7 @@ func (sw *sweepState) enqueue(span sweep.Span) {
 	sw.grew = true
 	if n := sw.notes[span.First]; n != nil {
 		// A task that was cut off asks for twice what it had, which soon leads it to a new pilot.
-		key := kindKey{mem: n.mem, runtime: roundUp(2 * n.cutAfter), home: n.home}
+		key := kindKey{mem: n.mem, runtime: roundUp(2 * n.cutAfter), home: n.home, company: n.company}
 		if n.accuses != nil {
 			key.avoid = n.accuses.site
 		}
@@ -195,7 +197,12 @@ func (sw *sweepState) setClasses(classes sweep.Classes) {
 	}
 	all := sweep.Span{End: sw.tasks.size()}
 	sw.move(all, statesOf(sweep.Queued), sweep.Blocked)
-	sw.classes, sw.byClass = classes, make([]*queue, max(1, len(classes.Needs)))
+	sw.classes = classes
+	sw.openQueues()
+}
+
+func (sw *sweepState) openQueues() {
+	sw.byClass = make([]*queue, max(1, len(sw.classes.Needs)))
 	for class := range sw.byClass {
 		sw.byClass[class] = &queue{id: class, kindKey: kindKey{class: class}}
 	}

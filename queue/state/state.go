@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"scaler/queue/ledger"
 	"scaler/queue/placement"
 	"scaler/queue/sweep"
@@ -35,6 +37,7 @@ type State struct {
 	spent     float64
 
 	lastSweep, lastPilot, lastLease int
+	attempts                        int // that have ended
 
 	// What follows is not in the ledger.
 	now     time.Time
@@ -44,9 +47,11 @@ type State struct {
 	agenda  agenda
 	disk    wire.Disk
 	closing bool
-	uploads map[string]*upload
-	owners  map[string]owner
-	outcome Outcome
+	// commitTime is how long a commit usually takes.
+	commitTime time.Duration
+	uploads    map[string]*upload
+	owners     map[string]owner
+	outcome    Outcome
 }
 
 // Outcome is what decisions have produced. Nothing in it may be acted on before Draft is committed.
@@ -55,6 +60,8 @@ type Outcome struct {
 	Deliveries []Delivery
 	// Discards lists keys whose data is no longer needed.
 	Discards []string
+	// Freed is how many outcomes have gone with removed sweeps.
+	Freed int
 }
 
 // Delivery is an order for a pilot. A lease's tasks still lack their values, which are in Rows.
@@ -75,6 +82,11 @@ type sweepState struct {
 	rows    sweep.Rows
 	widest  int
 	removed bool
+	// firstBatch is the one with its submission.
+	firstBatch uint64
+	// crippled says that a repair found its launch or rows gone, and lost has the tasks whose outcome was.
+	crippled bool
+	lost     roaring.Bitmap
 
 	tasks table
 	queues
@@ -165,14 +177,15 @@ func (s *State) Tick() {
 // Disk gives access to the state directory's size and budget.
 func (s *State) Disk() *wire.Disk { return &s.disk }
 
-// Undecided reports whether there is nothing to take.
-func (s *State) Undecided() bool {
-	return s.outcome.Draft.Empty() && len(s.outcome.Deliveries) == 0 && len(s.outcome.Discards) == 0
+// Decided reports whether there is anything to take.
+func (s *State) Decided() bool {
+	return !s.outcome.Draft.Empty() || len(s.outcome.Deliveries) > 0 || len(s.outcome.Discards) > 0
 }
 
 // Take hands over what has been decided since the last call.
 func (s *State) Take() Outcome {
 	taken := s.outcome
+	taken.Draft.Totals = s.Totals()
 	s.outcome = Outcome{Draft: ledger.NewDraft(taken.Draft.End())}
 	return taken
 }
@@ -180,6 +193,9 @@ func (s *State) Take() Outcome {
 func (s *State) write(record ledger.Record) {
 	s.Apply(s.outcome.Draft.Add(s.now, record), s.now, record)
 }
+
+// Touch drafts a record that changes nothing.
+func (s *State) Touch() { s.write(ledger.Record{}) }
 
 // order sends an order to a pilot that is listening. One that is not gets it when it joins again.
 func (s *State) order(pilot *pilotState, order wire.Order, rows sweep.Rows) {

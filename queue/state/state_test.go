@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 	"slices"
@@ -48,6 +49,18 @@ func (w *world) commit() {
 			w.replay.Apply(seq, stored.Time, record)
 		}
 	}
+}
+
+// restore replaces the replay by its snapshot, which must hold all that the live state's does.
+func (w *world) restore() {
+	restored, err := Restore(w.replay.Save().State, ledger.Position{})
+	if err != nil {
+		w.Fatal(err)
+	} else if !bytes.Equal(restored.Save().State, w.Save().State) {
+		w.Fatal("the replay's snapshot differs from the live state's")
+	}
+	w.replay = restored
+	w.replay.SetCluster(testCluster)
 }
 
 func (w *world) wait(d time.Duration) {
@@ -117,6 +130,7 @@ func (w *world) check() {
 			w.Fatalf("sweep %d is\n%+v\nand replays as\n%+v", id, live, replayed)
 		}
 		w.checkSweep(sw)
+		w.checkSweep(w.replay.sweeps[id])
 	}
 	for _, pilot := range w.Status().Pilots {
 		if !pilot.Size.Holds(pilot.Booked, nil) || w.booked["licence"] > 2 {
@@ -193,7 +207,7 @@ func (w *world) anyEvent(t *rapid.T) {
 	case event == 7:
 		_, _ = w.Pause(wire.PauseRequest{Name: some.Sweep, Paused: seeded.Int(t, 0, 3) == 0})
 	case event == 8:
-		_, _ = w.Remove(wire.RemoveRequest{Sweep: some.Sweep, Force: seeded.Int(t, 0, 3) == 0})
+		_, _ = w.Remove(wire.RemoveRequest{Sweep: seeded.Int(t, 0, w.lastSweep), Force: seeded.Int(t, 0, 3) == 0})
 	case event == 9 || len(w.leases) == 0:
 		w.wait(time.Second)
 	case event == 10:
@@ -210,8 +224,16 @@ func TestAnyHistoryReplaysAndCanBeFinished(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		for range 120 {
-			w.anyEvent(t)
+			if w.anyEvent(t); seeded.Int(t, 0, 9) == 0 {
+				w.restore()
+			}
 			w.check()
+		}
+		if seeded.Pick(t, false, true) { // a restored state must do to carry on from, too
+			now := w.now
+			w.State, _ = Restore(w.Save().State, w.outcome.Draft.End())
+			w.SetTime(now)
+			w.SetCluster(testCluster)
 		}
 		for _, pilot := range w.pilotsInOrder() {
 			w.End(pilot.ID, sweep.Interrupted, "gone")
@@ -300,4 +322,49 @@ func TestAnEvictedTaskMovesUpUntilNoNodeHasMore(t *testing.T) {
 	if want := []string{"small0", "small2", "small4", "big8", "big16"}; !slices.Equal(history, want) || w.Status().Sweeps[0].Tasks[sweep.Failed] != 1 {
 		t.Errorf("it ran with %v", history)
 	}
+}
+
+func TestATaskThatKillsItsPilotsSparesItsNeighboursReruns(t *testing.T) {
+	for _, reruns := range []int{1, 2, 5} {
+		w := newWorld(t)
+		if err := w.submit(40, func(r *wire.SubmitRequest) { r.Limits.Reruns = reruns }); err != nil {
+			t.Fatal(err)
+		}
+		const culprit = 2
+		for round := 0; w.HasWork() && round < 1000; round++ {
+			if len(w.leases) == 0 {
+				w.join(1, fmt.Sprint("n", round))
+			}
+			if live := w.sweeps[1].liveAttempts(w.now)[culprit]; live != nil {
+				w.End(live.Where.Pilot, sweep.Lost, "killed")
+				w.commit()
+			} else {
+				w.finish(inOrder(w.leases)[0], sweep.Result{Runtime: time.Second})
+			}
+		}
+		for _, task := range w.tasks(w.State, 1) {
+			if guilty := task.Position == culprit; guilty && (task.State != sweep.Failed || task.Attempts != reruns+1) || !guilty && (task.State != sweep.Done || task.Attempts > 3) {
+				t.Errorf("with %d reruns: %+v", reruns, task)
+			}
+		}
+	}
+}
+
+func FuzzTable(f *testing.F) {
+	f.Add([]byte{5, 4, 0x80, 0x10, 2})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var first, second table
+		if first.UnmarshalBinary(data) != nil {
+			return
+		}
+		again, _ := first.MarshalBinary()
+		if err := second.UnmarshalBinary(again); err != nil || second.counts != first.counts {
+			t.Fatalf("%v became %v: %v", first.counts, second.counts, err)
+		}
+		for position := range first.size() {
+			if first.get(position) != second.get(position) {
+				t.Fatalf("task %d differs", position)
+			}
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -32,6 +33,8 @@ func (s *State) acceptData(key string, size int) error {
 		return wire.ErrClosing
 	case !keyForm.MatchString(key):
 		return fmt.Errorf("%q is not a submission key", key)
+	case s.disk.Exhausted:
+		return wire.ErrNoRoom
 	case s.disk.Full():
 		return fmt.Errorf("the state directory has used its budget of %s: remove sweeps with `scaler rm`, or raise it with `scaler up --max-disk`",
 			units.FormatSize(s.disk.Budget))
@@ -128,7 +131,7 @@ func (s *State) checkSubmission(request wire.SubmitRequest, existing *sweepState
 func (s *State) checkRows(request wire.SubmitRequest, existing *sweepState) error {
 	total := 0
 	if existing != nil {
-		if err := existing.checkSame(request); err != nil {
+		if err := cmp.Or(existing.checkWhole(), existing.checkSame(request)); err != nil {
 			return err
 		}
 		total = existing.tasks.size()

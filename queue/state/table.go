@@ -1,6 +1,9 @@
 package state
 
 import (
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"slices"
 
 	"scaler/queue/sweep"
@@ -172,4 +175,63 @@ func (t *table) move(span sweep.Span, from stateSet, to sweep.State, moved func(
 		moved(run, was.state(), to)
 		span.First = run.End
 	}
+}
+
+// runsOf visits the tasks in a state, a page at once where all of it is alike.
+func (t *table) runsOf(state sweep.State, visit func(sweep.Span)) {
+	for rest := (sweep.Span{End: t.size()}); ; {
+		if rest.First = t.find(rest, statesOf(state)); rest.First == rest.End {
+			return
+		}
+		run := sweep.One(rest.First)
+		if p := &t.pages[rest.First/pageSize]; p.tasks == nil {
+			run.End = rest.First + p.size
+		}
+		visit(run)
+		rest.First = run.End
+	}
+}
+
+// MarshalBinary writes each run of equal tasks as its length and its difference from the run before, in varints.
+func (t *table) MarshalBinary() (data []byte, err error) {
+	var last task
+	write := func(n int, value task) {
+		data, last = binary.AppendVarint(binary.AppendUvarint(data, uint64(n)), int64(value-last)), value
+	}
+	for _, p := range t.pages {
+		if p.tasks == nil {
+			write(p.size, p.shared)
+		}
+		for first, end := 0, 0; first < len(p.tasks); first = end {
+			for end < len(p.tasks) && p.tasks[end] == p.tasks[first] {
+				end++
+			}
+			write(end-first, p.tasks[first])
+		}
+	}
+	return data, nil
+}
+
+// UnmarshalBinary reads what MarshalBinary wrote, where no run straddles two pages.
+func (t *table) UnmarshalBinary(data []byte) error {
+	var value task
+	for reader := bytes.NewReader(data); reader.Len() > 0; {
+		length, lengthErr := binary.ReadUvarint(reader)
+		change, changeErr := binary.ReadVarint(reader)
+		if value += task(change); len(t.pages) == 0 || t.pages[len(t.pages)-1].size == pageSize {
+			t.pages = append(t.pages, page{shared: value})
+		}
+		p, n := &t.pages[len(t.pages)-1], int(length)
+		if lengthErr != nil || changeErr != nil || length > uint64(pageSize-p.size) {
+			return errors.New("a table of tasks is malformed")
+		}
+		if p.size > 0 {
+			p.separate()
+			for p.tasks = slices.Grow(p.tasks, pageSize-p.size); len(p.tasks) < p.size+n; {
+				p.tasks = append(p.tasks, value)
+			}
+		}
+		p.size, p.counts[value.state()], t.counts[value.state()] = p.size+n, p.counts[value.state()]+n, t.counts[value.state()]+n
+	}
+	return nil
 }

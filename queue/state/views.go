@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -104,7 +105,7 @@ func (s *State) Pools() []wire.Pool {
 	pools := append(slices.Clone(s.cluster.Pools), wire.Pool{Name: ManualPool, Scheduler: "none", Reason: "its pilots are started by hand"})
 	for i := range pools {
 		pool := &pools[i]
-		pool.Pause, pool.Estimates = s.pauses[pool.Name], s.historyOf(pool.Name).estimates(s.now)
+		pool.Pause, pool.Estimates = s.pauses[pool.Name], cmp.Or(s.histories[pool.Name], new(poolHistory)).estimates(s.now)
 		for _, pilot := range s.pilots {
 			switch {
 			case pilot.Pool != pool.Name || pilot.Phase >= ledger.Ended:

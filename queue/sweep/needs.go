@@ -24,6 +24,8 @@ type Size struct {
 	GPUs int   `cbor:"3,keyasint,omitempty"`
 	// Resources are counted by name: licences, scratch space.
 	Resources map[string]int `cbor:"4,keyasint,omitempty"`
+	// Company, unless zero, says that the task may be what kills its pilots, and how many such tasks may share one.
+	Company int `cbor:"5,keyasint,omitempty"`
 }
 
 // Devices is its GPUs, in devices.
@@ -40,7 +42,7 @@ func (s Size) PartOf(node Size) float64 {
 
 // Equal reports whether two sizes are the same.
 func (s Size) Equal(other Size) bool {
-	return s.CPUs == other.CPUs && s.Mem == other.Mem && s.GPUs == other.GPUs && maps.Equal(s.Resources, other.Resources)
+	return s.CPUs == other.CPUs && s.Mem == other.Mem && s.GPUs == other.GPUs && s.Company == other.Company && maps.Equal(s.Resources, other.Resources)
 }
 
 // Compare orders sizes by what is scarcest: GPUs, then cores, then memory.
@@ -108,7 +110,7 @@ func (n Needs) Or(other Needs) Needs {
 		maps.Copy(resources, n.Size.Resources)
 	}
 	return Needs{
-		Size:     Size{cmp.Or(n.Size.CPUs, other.Size.CPUs), cmp.Or(n.Size.Mem, other.Size.Mem), cmp.Or(n.Size.GPUs, other.Size.GPUs), resources},
+		Size:     Size{CPUs: cmp.Or(n.Size.CPUs, other.Size.CPUs), Mem: cmp.Or(n.Size.Mem, other.Size.Mem), GPUs: cmp.Or(n.Size.GPUs, other.Size.GPUs), Resources: resources},
 		MemLimit: cmp.Or(n.MemLimit, other.MemLimit), Time: cmp.Or(n.Time, other.Time),
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Rows are a sweep's parameter rows. A task's position is its place among them, from 0; its index
@@ -176,4 +177,20 @@ func (r Rows) Lacks(other Rows) (index int, found bool) {
 		}
 	}
 	return 0, false
+}
+
+// Text names the tasks at those positions by their indexes, as a selection does: "tasks 5-9,12".
+func (r Rows) Text(positions Spans) string {
+	var indexes Spans
+	for position := range positions.All {
+		indexes = indexes.Add(r.Index(position))
+	}
+	parts := make([]string, len(indexes))
+	for i, span := range indexes {
+		parts[i] = Range{First: span.First, Last: span.End - 1}.String()
+	}
+	if text := strings.Join(parts, ","); strings.ContainsAny(text, ",-") {
+		return "tasks " + text
+	}
+	return "task " + parts[0]
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,13 +25,25 @@ const (
 
 // Access is the content of the access file: all that is needed to reach a server and to trust it.
 type Access struct {
-	Protocol    int      `json:"protocol"`
-	Host        string   `json:"host"`
-	PID         int      `json:"pid"`
-	Addresses   []string `json:"addresses"`
-	Certificate string   `json:"certificate"`
-	Token       string   `json:"token"`
+	Protocol int    `json:"protocol"`
+	Host     string `json:"host"`
+	PID      int    `json:"pid"`
+	Epoch    int    `json:"epoch"`
+	// The rest leads either to the server's own NATS, or to an External one.
+	Addresses   []string `json:"addresses,omitempty"`
+	Certificate string   `json:"certificate,omitempty"`
+	Token       string   `json:"token,omitempty"`
+	External    External `json:"external,omitzero"`
 }
+
+// Conn is a connection to one server.
+type Conn struct {
+	*nats.Conn
+	// Epoch grows with each server. It is in every request's subject, so one that was replaced hears none.
+	Epoch int
+}
+
+func (c *Conn) subject(method string) string { return "server." + strconv.Itoa(c.Epoch) + "." + method }
 
 // User is the NATS user that the token belongs to.
 const User = "scaler"
@@ -40,7 +53,7 @@ var ErrOtherProtocol = errors.New("use the same version of scaler on both sides"
 
 // Dial reads the access file and connects to the first of its addresses that answers, trying them
 // side by side. The connection never reconnects: a restarted server has a new address.
-func Dial(ctx context.Context, accessFile, name string) (*nats.Conn, error) {
+func Dial(ctx context.Context, accessFile, name string) (*Conn, error) {
 	text, err := os.ReadFile(accessFile)
 	if err != nil {
 		return nil, err
@@ -53,17 +66,21 @@ func Dial(ctx context.Context, accessFile, name string) (*nats.Conn, error) {
 		return nil, fmt.Errorf("the server (pid %d on %s) speaks protocol %d and this program speaks %d: %w",
 			access.PID, access.Host, access.Protocol, Protocol, ErrOtherProtocol)
 	}
+	options := []nats.Option{
+		nats.Name(name), nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(10 * time.Second), nats.SkipHostLookup(),
+		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, _ error) { conn.Close() }),
+	}
+	conn := &Conn{Epoch: access.Epoch}
+	if access.External.URL != "" {
+		if conn.Conn, err = access.External.Connect(options...); err != nil {
+			return nil, err
+		}
+		return conn, conn.heedServer(name == ClientName)
+	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(access.Certificate))
 	config := &tls.Config{RootCAs: roots, ServerName: ServerName, MinVersion: tls.VersionTLS13}
-
-	options := []nats.Option{
-		nats.Name(name), nats.UserInfo(User, access.Token), nats.Secure(config),
-		nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(10 * time.Second), nats.SkipHostLookup(),
-		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, _ error) { conn.Close() }),
-	}
-	conn, err := race(ctx, access.Addresses, options)
-	if err != nil {
+	if conn.Conn, err = race(ctx, access.Addresses, append(options, nats.UserInfo(User, access.Token), nats.Secure(config))); err != nil {
 		return nil, fmt.Errorf("cannot reach the server (pid %d on %s):\n%w", access.PID, access.Host, err)
 	}
 	return conn, nil

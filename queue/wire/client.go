@@ -19,7 +19,7 @@ const (
 	Cancel    Method[Selection, Change]          = "sweep.cancel"
 	Retry     Method[RetryRequest, Change]       = "sweep.retry"
 	Pause     Method[PauseRequest, Sweep]        = "sweep.pause"
-	Remove    Method[RemoveRequest, Sweep]       = "sweep.remove"
+	Remove    Method[RemoveRequest, None]        = "sweep.remove"
 	Peek      Method[int, Progress]              = "sweep.peek"
 	Append    Method[AppendRequest, None]        = "sweep.append"
 	// Own shows that an owner lives, and is answered with the ledger's last batch. Disown removes what is its.
@@ -177,7 +177,7 @@ type PauseRequest struct {
 
 // RemoveRequest deletes a sweep. Without Force it must have no unfinished tasks.
 type RemoveRequest struct {
-	Sweep string
+	Sweep int
 	Force bool
 }
 
@@ -202,6 +202,9 @@ type Server struct {
 	Since time.Time
 	// Trouble says what went wrong with that last server, if anything did.
 	Trouble string
+	// Job is the batch job that it runs in. StandsIn says that it only keeps the queue until such a job starts.
+	Job      string
+	StandsIn bool
 }
 
 // Pilot is a pilot's status.
@@ -227,10 +230,14 @@ type Pool struct {
 }
 
 // Disk is the state directory's size against its budget.
-type Disk struct{ Used, Budget int64 }
+type Disk struct {
+	Used, Budget int64
+	// Exhausted says that the disk itself is full, and that the server waits for room.
+	Exhausted bool
+}
 
 // Tight reports whether dispatch is paused. The last tenth is kept for the tasks that already run.
-func (d Disk) Tight() bool { return d.Budget > 0 && d.Used >= d.Budget-d.Budget/10 }
+func (d Disk) Tight() bool { return d.Exhausted || d.Budget > 0 && d.Used >= d.Budget-d.Budget/10 }
 
 // Full reports whether the budget is spent.
 func (d Disk) Full() bool { return d.Budget > 0 && d.Used >= d.Budget }

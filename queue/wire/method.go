@@ -13,7 +13,7 @@ import (
 )
 
 // Protocol is the version that both ends must share.
-const Protocol = 1
+const Protocol = 2
 
 // Refusal is the server's answer that a request cannot be met. Asking again will not help.
 type Refusal struct {
@@ -28,6 +28,9 @@ func (r *Refusal) Error() string { return r.Message }
 
 // ErrClosing refuses new work to a server that is shutting down.
 var ErrClosing = &Refusal{Message: "the server is shutting down: try again in a moment", Closing: true}
+
+// ErrNoRoom refuses new work while nothing can be written.
+var ErrNoRoom = &Refusal{Message: "the disk or quota that holds the state directory is full: make room there, or remove sweeps with `scaler rm`"}
 
 // IsClosing reports whether err is ErrClosing, as it arrives over the wire.
 func IsClosing(err error) bool {
@@ -47,9 +50,9 @@ type envelope[Reply any] struct {
 }
 
 // Call asks the server. Any error but a *Refusal leaves it unknown whether the request was met.
-func (m Method[Request, Reply]) Call(ctx context.Context, conn *nats.Conn, request Request) (Reply, error) {
+func (m Method[Request, Reply]) Call(ctx context.Context, conn *Conn, request Request) (Reply, error) {
 	var answer envelope[Reply]
-	message, err := conn.RequestWithContext(ctx, string(m), codec.Marshal(request))
+	message, err := conn.RequestWithContext(ctx, conn.subject(string(m)), codec.Marshal(request))
 	if err == nil {
 		err = codec.Unmarshal(message.Data, &answer)
 	}
@@ -60,8 +63,8 @@ func (m Method[Request, Reply]) Call(ctx context.Context, conn *nats.Conn, reque
 }
 
 // Serve calls handle for each request, one at a time. It may respond later, from any goroutine.
-func (m Method[Request, Reply]) Serve(conn *nats.Conn, handle func(request Request, respond func(Reply, error))) error {
-	_, err := conn.Subscribe(string(m), func(message *nats.Msg) {
+func (m Method[Request, Reply]) Serve(conn *Conn, handle func(request Request, respond func(Reply, error))) error {
+	_, err := conn.Subscribe(conn.subject(string(m)), func(message *nats.Msg) {
 		respond := func(reply Reply, err error) {
 			answer := envelope[Reply]{Reply: reply}
 			if refusal, ok := errors.AsType[*Refusal](err); ok {

@@ -31,6 +31,9 @@ func (s Session) Name() string { return workPrefix + string(s) }
 // ProbeSubject is where the server asks a silent pilot to prove that it lives by joining again.
 func (s Session) ProbeSubject() string { return "probe." + string(s) }
 
+// CallSubject is where the server asks whether a pilot is there. Any reply will do.
+func (s Session) CallSubject() string { return "call." + string(s) }
+
 // JoinRequest opens a session.
 type JoinRequest struct {
 	Pilot    string // empty for one started by hand
@@ -71,7 +74,10 @@ type Lease struct {
 	Class  int
 	Booked sweep.Size
 	Slots  int
-	Tasks  []Task
+	// Patience is how long a task may wait on the pilot. Without that, one slow task among quick
+	// ones would strand a whole lease while other pilots idle.
+	Patience time.Duration
+	Tasks    []Task
 }
 
 // Task is one attempt to make.
