@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -16,7 +18,7 @@ import (
 
 func signal(t *testing.T, pid int, signal syscall.Signal) {
 	t.Helper()
-	if pid < 2 {
+	if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(name) != "scaler\n" { // the lab's nodes number theirs apart
 		t.Fatalf("%d is no process of ours", pid)
 	}
 	testrig.Must(t, syscall.Kill(pid, signal))
@@ -167,10 +169,10 @@ func TestReadersLetAServerHaveTheDirectoryThatItWasPromised(t *testing.T) {
 	u := local(t)
 	u.OK("run", "true")
 	u.OK("down")
-	reader, err := statedir.Dir(u.StateDir()).Claim(true, false)
+	reader, err := statedir.Dir(u.StateDir()).Claim(statedir.Owner{Reader: true}, func(statedir.Owner) bool { return false })
 	testrig.Must(t, err)
 	reader.Promised = true
-	testrig.Must(t, reader.Release(nil))
+	testrig.Must(t, reader.Release(nil, false))
 	status := u.Start("status", "--json")
 	time.Sleep(300 * time.Millisecond) // its head start
 	u.OK("up")

@@ -19,7 +19,9 @@ import (
 	"scaler/internal/testrig"
 )
 
-func TestMain(m *testing.M) { testrig.Main(m, map[string]func(){"scaler": main, "hog": hog}) }
+func TestMain(m *testing.M) {
+	testrig.Main(m, map[string]func(){"scaler": main, "hog": hog, "nats-server": natsServer})
+}
 
 // hog MEGABYTES SECONDS holds that much memory for that long.
 func hog() {

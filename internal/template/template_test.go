@@ -56,3 +56,21 @@ func TestAnyValueIsOneWordToARealShell(t *testing.T) {
 		}
 	})
 }
+
+// FuzzScripts checks that a value's text never reaches a script outside quotes that we put there.
+func FuzzScripts(f *testing.F) {
+	for _, script := range []string{`echo {v} "{v}" '{v}' $(cat {v})`, "cat <<E\n{v}\nE", "echo $(({i}+1)) {{v}} ${HOME}"} {
+		f.Add(script)
+	}
+	f.Fuzz(func(t *testing.T, script string) {
+		args, err := Scope{Fields: []string{"v"}}.Command([]string{"sh", "-c", script})
+		if err != nil {
+			return
+		}
+		for _, part := range args[2] {
+			if part.Form == sweep.Plain && part.Field != sweep.IndexField {
+				t.Errorf("a value stands bare in %+v", args[2])
+			}
+		}
+	})
+}

@@ -27,9 +27,7 @@ func NeedSlurm(t testing.TB) {
 			Lacks(t, "SLURM (Debian: slurmctld slurmd slurm-client munge iproute2)")
 		}
 	}
-	if os.Getenv(isolated) == "" {
-		Lacks(t, "root, to run SLURM in namespaces")
-	}
+	NeedRoot(t)
 }
 
 // NewLab starts a cluster that lasts as long as the test.

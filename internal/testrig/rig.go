@@ -25,8 +25,8 @@ const (
 	noSkips = "TESTRIG_NO_SKIPS"
 )
 
-// Main runs a package's tests with the commands on PATH. Where it may, it gives them a network
-// namespace that has only loopback.
+// Main runs a package's tests with the commands on PATH. Where it may, it gives them mounts of their
+// own, and a network that has only loopback.
 func Main(m *testing.M, commands map[string]func()) {
 	fake.RunIfCalled()
 	testscript.Main(isolating{m}, commands)
@@ -35,12 +35,12 @@ func Main(m *testing.M, commands map[string]func()) {
 type isolating struct{ *testing.M }
 
 func (m isolating) Run() int {
-	if os.Getenv(isolated) != "" || exec.Command("unshare", "--net", "ip", "link", "set", "lo", "up").Run() != nil {
+	if os.Getenv(isolated) != "" || exec.Command("unshare", "--net", "--mount", "ip", "link", "set", "lo", "up").Run() != nil {
 		return m.M.Run()
 	}
 	// With 127.0.0.1 as the only address, SLURM can resolve nothing.
 	const script = `ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"`
-	cmd := exec.Command("unshare", append([]string{"--net", "sh", "-c", script, "sh"}, os.Args...)...)
+	cmd := exec.Command("unshare", append([]string{"--net", "--mount", "sh", "-c", script, "sh"}, os.Args...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolated+"=1"), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); err != nil {
@@ -59,6 +59,14 @@ func Lacks(t testing.TB, what string) {
 		t.Fatalf("needs %s, and %s is set", what, noSkips)
 	}
 	t.Skipf("needs %s", what)
+}
+
+// NeedRoot skips a test that cannot make namespaces and mounts.
+func NeedRoot(t testing.TB) {
+	t.Helper()
+	if os.Getenv(isolated) == "" {
+		Lacks(t, "root, to make namespaces")
+	}
 }
 
 // Eventually waits until check has no complaint.

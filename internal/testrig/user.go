@@ -141,7 +141,14 @@ func (u *User) Lines(name string) []string {
 
 // Status is what `scaler status --json` prints.
 type Status struct {
-	Server   struct{ PID int }
+	Server struct {
+		PID   int
+		Host  string
+		JobID string `json:"job_id"`
+	}
+	Disk struct {
+		Used int64 `json:"used_bytes"`
+	}
 	Tasks    struct{ Blocked, Queued, Running, Done, Failed, Cancelled int }
 	Pilots   []Pilot
 	BadNodes []struct{ Node string } `json:"bad_nodes"`

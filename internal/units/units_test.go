@@ -49,3 +49,19 @@ func TestWhatIsPrintedReadsBackNearlyTheSame(t *testing.T) {
 		}
 	})
 }
+
+func FuzzSizesAndTimes(f *testing.F) {
+	for _, text := range []string{"1.5GiB", "2-01:30:00", "1h30m"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if size, err := ParseSize(text); err == nil {
+			if again, err := ParseSize(ExactSize(size)); size < 0 || err != nil || again != size {
+				t.Errorf("%d became %d, %v", size, again, err)
+			}
+		}
+		if d, err := ParseDuration(text); err == nil && d < 0 {
+			t.Errorf("got %s", d)
+		}
+	})
+}

@@ -44,6 +44,8 @@ type Job struct {
 	// Ending is the phase that it gets when its process ends.
 	Ending Phase
 	PID    int
+	// Node is its place among the Entrances.
+	Node int
 	// Forgotten jobs are not listed.
 	Forgotten bool
 }
@@ -78,6 +80,8 @@ type State struct {
 	Refusal Reply
 	// Preamble is shell that every job runs first.
 	Preamble string
+	// Entrances, unless nil, are the nodes, each as the words that run a command there.
+	Entrances [][]string
 	// Peak is the most jobs that have been pending or running at once.
 	Peak int
 }
@@ -125,7 +129,7 @@ func (s *State) schedule() error {
 	for _, job := range s.Live() {
 		if job.Phase == Pending && free > 0 {
 			free--
-			if err := job.start(s.Preamble); err != nil {
+			if err := s.start(job); err != nil {
 				return err
 			}
 		}
@@ -133,13 +137,18 @@ func (s *State) schedule() error {
 	return nil
 }
 
-func (j *Job) start(preamble string) error {
+func (s *State) start(j *Job) error {
 	log, err := os.OpenFile(j.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command("/bin/sh", "-c", preamble+"\n"+j.Script)
+	argv := []string{"/bin/sh", "-c", s.Preamble + "\n" + j.Script}
+	if s.Entrances != nil {
+		j.Node = s.vacantNode(j.ID)
+		argv = append(slices.Clip(s.Entrances[j.Node]), argv...)
+	}
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(j.Inherited, j.Granted), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -148,6 +157,17 @@ func (j *Job) start(preamble string) error {
 	go func() { _ = cmd.Wait() }() // only to reap it
 	j.Phase, j.PID = Running, cmd.Process.Pid
 	return nil
+}
+
+// vacantNode prefers one that the latest jobs have not had.
+func (s *State) vacantNode(id int) int {
+	for offset := range s.Entrances {
+		node := (id + offset) % len(s.Entrances)
+		if !slices.ContainsFunc(s.Jobs, func(job *Job) bool { return job.Phase == Running && job.Node == node }) {
+			return node
+		}
+	}
+	return 0
 }
 
 // Alive reports whether a process runs.
