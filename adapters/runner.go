@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"scaler/internal/machine"
 )
 
 // Call is a command to run, with its input.
@@ -106,7 +108,7 @@ func (r Runner) Call(ctx context.Context, call Call) (lines []string, err error)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), hidden), r.Env...)
 	// Sites wrap these commands in scripts, so the whole group is killed. A submission must also
 	// die with the server, or its job could appear after the next server has looked for it.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = machine.OwnGroup()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 200 * time.Millisecond
 	// OpenPBS's qsub leaves a helper behind that holds its output.

@@ -32,6 +32,7 @@ type Queue interface {
 	Do(decide func(*state.State)) error
 	EndPilot(pilot string, ending sweep.Ending, reason string) error
 	Changed() <-chan struct{}
+	Note(wire.Decision)
 	// Confirm fails if another server has taken over.
 	Confirm() error
 }
@@ -167,6 +168,7 @@ func (a *Autoscaler) plan() {
 			what = fmt.Sprintf("%d of %s for %s", action.Count, action.Job.Asked, action.Job.Walltime)
 		}
 		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", what, "reason", action.Reason)
+		a.Queue.Note(wire.Decision{At: time.Now().Unix(), Pool: action.Pool, Verb: string(action.Verb), Pilots: max(action.Count, 1), Reason: action.Reason})
 		if action.Misfit {
 			i := slices.IndexFunc(snapshot.Pilots, func(pilot state.PilotView) bool { return pilot.ID == action.Pilot })
 			a.pool(action.Pool).misfit(snapshot.Pilots[i].Pilot, action.Reason)

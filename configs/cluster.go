@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -57,6 +58,8 @@ type Limits struct {
 	Prefer             string
 	IdleTimeout        time.Duration
 	MaxDisk            int64
+	HTTPPort           int
+	OnFinish           string
 }
 
 // Given holds settings as text, by flag name.
@@ -157,6 +160,14 @@ var clusterSettings = []setting[Cluster]{
 	{flag: "advertise", usage: "tell pilots to connect to `ADDR`s, HOST or HOST:PORT, with commas between (default: all of this host's)", set: func(c *Cluster, text string) error {
 		c.Advertise = text
 		return checkWord(text)
+	}},
+	{flag: "http-port", usage: "serve the dashboard, /metrics and /healthz on this `PORT` of loopback from the start", set: func(c *Cluster, text string) (err error) {
+		c.HTTPPort, err = parseCount(text, 0, math.MaxUint16)
+		return err
+	}},
+	{flag: OnFinish, usage: "run this `COMMAND`, a line of shell, when a sweep that names none ends or is paused for failing", set: func(c *Cluster, text string) error {
+		c.OnFinish = text
+		return nil
 	}},
 	{flag: "in-job", usage: "run the server as a batch job of one core, which queues its own successor and ends with the work", set: func(c *Cluster, text string) (err error) {
 		c.InJob, err = parseTruth(text)

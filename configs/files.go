@@ -73,6 +73,7 @@ func (l *layers) readTop(f field, m *mistakes, into map[string]any) {
 	flag, text := strings.ReplaceAll(f.key, "_", "-"), f.value.text
 	cluster := slices.IndexFunc(clusterSettings, func(s setting[Cluster]) bool { return s.flag == flag })
 	pool := slices.IndexFunc(poolSettings, func(s setting[Pool]) bool { return s.flag == flag && flag != "" })
+	logging := slices.IndexFunc(logSettings, func(s setting[Logging]) bool { return s.flag == flag })
 	switch {
 	case f.key == "pools":
 		l.readPools(f, m)
@@ -93,8 +94,8 @@ func (l *layers) readTop(f field, m *mistakes, into map[string]any) {
 		clusterSettings[cluster].read(new(Cluster), f, m)
 	case pool >= 0:
 		poolSettings[pool].read(new(Pool), f, m)
-	case f.key == "log_level":
-		setting[Settings]{set: (*Settings).setLogLevel}.read(new(Settings), f, m)
+	case logging >= 0:
+		logSettings[logging].read(new(Logging), f, m)
 	case f.key == "dir":
 		if _, ok := m.scalar(f); ok && strings.Contains(text, "$") {
 			m.add(f.line, "dir: variables are not filled in: write the path out, start it with ~/, or set SCALER_DIR")
@@ -127,7 +128,7 @@ func (l *layers) readPools(f field, m *mistakes) {
 }
 
 func topKeys() []string {
-	keys := []string{"pools", "resources", "dir", "log_level", "lsf", "custom", "queue"}
+	keys := []string{"pools", "resources", "dir", "log_level", "log_format", "lsf", "custom", "queue"}
 	for _, s := range flagSettings() {
 		keys = append(keys, asKey(s.flag))
 	}

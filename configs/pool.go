@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"time"
+	"unicode/utf8"
 
 	"scaler/internal/units"
 )
@@ -99,11 +100,16 @@ var poolSettings = []setting[Pool]{
 	}},
 }
 
-// NameForm is the form of the name of a pool, a label or a resource.
-var NameForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.+@-]{0,63}$`)
+// A count in the pattern would cost every process 3 ms to compile.
+var nameForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.+@-]*$`)
+
+// IsName reports whether a text can name a pool, a label or a resource.
+func IsName(text string) bool {
+	return nameForm.MatchString(text) && utf8.RuneCountInString(text) <= 64
+}
 
 func (m *mistakes) name(f field, what string) {
-	if !NameForm.MatchString(f.key) {
+	if !IsName(f.key) {
 		m.add(f.line, "%.70q cannot name a %s: use up to 64 letters, digits and _ . + @ -", f.key, what)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 )
@@ -17,7 +16,22 @@ import (
 func AddCommonFlags(flags *pflag.FlagSet) {
 	flags.String("dir", "", "the state `DIRECTORY` (default ~/.scaler)")
 	flags.String("config", "", "read this `FILE` alone (default: scaler.hcl, .yaml or .yml here, over the user's and the site's)")
-	flags.String("log-level", "", "how much a server or pilot logs: `debug|info|warn|error` (default info)")
+	for _, s := range logSettings {
+		flags.String(s.flag, s.fallback, s.usage)
+	}
+}
+
+// OnFinish is a setting of the server, and also a flag of a sweep.
+const OnFinish = "on-finish"
+
+const ownFlag = "own"
+
+// MarkOwn says that a flag is the command's own, and not the setting of the same name.
+func MarkOwn(flags *pflag.FlagSet, name string) { _ = flags.SetAnnotation(name, ownFlag, []string{}) } // it has just been added
+
+func isOwn(flag *pflag.Flag) bool {
+	_, own := flag.Annotations[ownFlag]
+	return own
 }
 
 // flagSettings lists the settings that have a flag, in the order of the help.
@@ -37,7 +51,7 @@ func flagSettings() (list []setting[struct{}]) {
 // AddClusterFlags adds a flag for each setting of a Cluster, or for those named.
 func AddClusterFlags(flags *pflag.FlagSet, only ...string) {
 	for _, s := range flagSettings() {
-		if only == nil || slices.Contains(only, s.flag) {
+		if flags.Lookup(s.flag) == nil && (only == nil || slices.Contains(only, s.flag)) {
 			if flags.String(s.flag, s.fallback, s.usage); s.flag == "whole-nodes" || s.flag == "in-job" {
 				flags.Lookup(s.flag).NoOptDefVal = "true"
 			}
@@ -50,15 +64,8 @@ type Settings struct {
 	Dir string
 	// DirGiven says that Dir is not the default.
 	DirGiven bool
-	LogLevel hclog.Level
+	Logging  Logging
 	Choices  Choices
-}
-
-func (s *Settings) setLogLevel(text string) error {
-	if s.LogLevel = hclog.LevelFromString(text); s.LogLevel == hclog.NoLevel {
-		return fmt.Errorf("%q is not one of debug, info, warn and error", text)
-	}
-	return nil
 }
 
 func variable(name string) string {
@@ -92,9 +99,11 @@ func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) 
 	v.SetEnvPrefix("scaler")
 	v.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
 	v.AutomaticEnv()
-	if err := v.BindPFlags(flags); err != nil {
-		return loaded, err
-	}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if !isOwn(flag) {
+			_ = v.BindPFlag(flag.Name, flag) // it fails only for no flag
+		}
+	})
 	files := newLayers()
 	if reliance == ForAll || reliance == ForDir && (!v.IsSet("dir") || flags.Changed("config")) {
 		if files, err = readFiles(v.GetString("config")); err != nil {
@@ -108,8 +117,14 @@ func Load(flags *pflag.FlagSet, reliance Reliance) (loaded Settings, err error) 
 	if _, err := loaded.Choices.Cluster(); err != nil {
 		return loaded, err
 	}
-	if err := loaded.setLogLevel(cmp.Or(v.GetString("log-level"), files.viper.GetString("log-level"), "info")); err != nil {
-		return loaded, fmt.Errorf("--log-level: %w", err)
+	logging := Given{}
+	for _, s := range logSettings {
+		if logging[s.flag] = cmp.Or(files.viper.GetString(s.flag), s.fallback); v.IsSet(s.flag) {
+			logging[s.flag] = v.GetString(s.flag)
+		}
+	}
+	if err := lay(logSettings, logging, &loaded.Logging); err != nil {
+		return loaded, err
 	}
 	dir := cmp.Or(v.GetString("dir"), files.viper.GetString("dir"))
 	loaded.DirGiven = dir != ""

@@ -112,8 +112,11 @@ func (a *attempt) run(r *runner, thread *process.Thread) sweep.Result {
 	}
 	a.adopt(p)
 	defer a.setTimers(p, r.deadline)()
-	result := a.exited(p.Wait(thread.Buffer, output.write), r.watch)
-	result.Runtime = time.Since(output.started)
+	exit := p.Wait(thread.Buffer, output.write)
+	result := a.exited(exit, r.watch)
+	if result.Runtime = time.Since(output.started); result.Runtime >= time.Second {
+		result.CPU = exit.CPU
+	}
 	output.flush()
 	return result
 }

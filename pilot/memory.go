@@ -8,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/procfs"
-
+	"scaler/internal/machine"
 	"scaler/internal/units"
 	"scaler/pilot/process"
 	"scaler/queue/sweep"
@@ -149,10 +148,8 @@ func (w *watch) evict(greedy, all []*attempt, ceiling int64) {
 
 // ceilingBeside lowers the ceiling where other processes have taken the machine's memory.
 func (w *watch) ceilingBeside(used int64) int64 {
-	if fs, err := procfs.NewDefaultFS(); err == nil && used > 4*negligible {
-		if info, err := fs.Meminfo(); err == nil && info.MemAvailableBytes != nil {
-			return min(w.ceiling, used+int64(*info.MemAvailableBytes))
-		}
+	if used > 4*negligible {
+		return min(w.ceiling, used+machine.Available())
 	}
 	return w.ceiling
 }

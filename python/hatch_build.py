@@ -1,4 +1,4 @@
-"""Builds the scaler command into the wheel. GOARCH chooses another processor."""
+"""Builds the scaler command into the wheel. GOOS and GOARCH choose another platform."""
 
 import os
 import shutil
@@ -10,7 +10,13 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # The binary is static, so it suits any C library.
-MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64le"}
+TAGS = {
+    "linux/amd64": "manylinux2014_x86_64.musllinux_1_1_x86_64",
+    "linux/arm64": "manylinux2014_aarch64.musllinux_1_1_aarch64",
+    "linux/ppc64le": "manylinux2014_ppc64le.musllinux_1_1_ppc64le",
+    "darwin/amd64": "macosx_12_0_x86_64",
+    "darwin/arm64": "macosx_12_0_arm64",
+}
 
 
 class GoBuild(BuildHookInterface):  # type: ignore[type-arg]
@@ -19,11 +25,11 @@ class GoBuild(BuildHookInterface):  # type: ignore[type-arg]
             raise RuntimeError("building scaler-hpc needs Go on PATH: install it, or install a wheel that was built elsewhere")
         self.scratch = tempfile.TemporaryDirectory()
         binary = str(Path(self.scratch.name, "scaler"))
-        environ = {**os.environ, "CGO_ENABLED": "0", "GOOS": "linux"}
+        environ = {**os.environ, "CGO_ENABLED": "0"}
         build = ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, "./cmd/scaler"]
         subprocess.run(build, cwd=Path(self.root).parent, env=environ, check=True)
-        machine = MACHINES[subprocess.check_output(["go", "env", "GOARCH"], env=environ, text=True).strip()]
-        build_data.update(pure_python=False, tag=f"py3-none-manylinux2014_{machine}.musllinux_1_1_{machine}")
+        platform = "/".join(subprocess.check_output(["go", "env", "GOOS", "GOARCH"], env=environ, text=True).split())
+        build_data.update(pure_python=False, tag=f"py3-none-{TAGS[platform]}")
         build_data["shared_scripts"][binary] = "scaler"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

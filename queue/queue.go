@@ -17,6 +17,7 @@ import (
 
 	"scaler/queue/ledger"
 	"scaler/queue/state"
+	"scaler/queue/timeline"
 	"scaler/queue/wire"
 )
 
@@ -60,6 +61,7 @@ type Queue struct {
 	liveness    liveness
 	ackDeadline time.Duration
 	meter       meter
+	timeline    *timeline.Timeline
 	rollCall    rollCall
 	compaction  compaction
 }
@@ -82,7 +84,7 @@ type receipt struct {
 
 // Open folds the ledger into a queue, which answers once it runs.
 func Open(ctx context.Context, options Options) (*Queue, error) {
-	q := &Queue{options: options, inbox: make(chan func(), 256), changed: make(chan struct{}, 1), stopped: make(chan struct{})}
+	q := &Queue{options: options, timeline: timeline.New(), inbox: make(chan func(), 256), changed: make(chan struct{}, 1), stopped: make(chan struct{})}
 	js, err := jetstream.New(options.Conn.Conn, jetstream.WithPublishAsyncTimeout(time.Minute),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, message *nats.Msg, err error) {
 			go q.undelivered(message.Subject, err)
@@ -198,6 +200,7 @@ func (q *Queue) Confirm() error {
 }
 
 func (q *Queue) onTick() {
+	q.observe()
 	q.answerWatchers(true)
 	if servesPilots := q.ackDeadline > 0; servesPilots && q.options.Conn.IsConnected() {
 		q.checkSuspects()

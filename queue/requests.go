@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"scaler/queue/wire"
 )
@@ -24,7 +25,7 @@ func (q *Queue) ServeClients() error {
 			return s.Disown(key)
 		}),
 		serve(q, wire.Peek, q.progress),
-		serve(q, wire.Describe, s.Describe),
+		serve(q, wire.Describe, q.describe),
 		serve(q, wire.ListTasks, s.Tasks),
 		serve(q, wire.Cancel, s.Cancel),
 		serve(q, wire.Retry, s.Retry),
@@ -34,11 +35,9 @@ func (q *Queue) ServeClients() error {
 			defer q.measure()
 			return s.Remove(request)
 		}),
-		serve(q, wire.GetStatus, func(wire.None) (wire.Status, error) {
-			status := s.Status()
-			status.Server = q.server
-			return status, nil
-		}),
+		serve(q, wire.GetStatus, q.status),
+		serve(q, wire.GetUsages, s.Usages),
+		serve(q, wire.GetTimeline, func(span time.Duration) (wire.Timeline, error) { return q.timeline.View(span), nil }),
 		wire.Watch.Serve(q.options.Conn, func(sweep int, respond func(wire.Progress, error)) {
 			q.post(func() { q.watchers = append(q.watchers, watcher{sweep, respond}) })
 		}),
@@ -53,12 +52,6 @@ func serve[Request, Reply any](q *Queue, method wire.Method[Request, Reply], dec
 			q.afterCommit(func(context.Context) { respond(reply, err) })
 		})
 	})
-}
-
-func (q *Queue) progress(sweep int) (wire.Progress, error) {
-	progress, err := q.state.Progress(sweep)
-	progress.Server = q.server
-	return progress, err
 }
 
 // watcher is a client that waits for news of a sweep.

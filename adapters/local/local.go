@@ -3,6 +3,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -13,8 +14,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/prometheus/procfs"
 
 	"scaler/adapters"
 	"scaler/internal/machine"
@@ -72,10 +71,10 @@ func Start(request adapters.Request, argv []string, env ...string) (id string, e
 
 // Values returns the values that a variable has in the first processes of the jobs that run.
 func Values(variable string) map[string]bool {
-	all, _ := procfs.AllProcs() // without /proc no job is found at all
+	all, _ := machine.PIDs() // without /proc no job is found at all
 	values := map[string]bool{}
-	for _, proc := range all {
-		for _, entry := range leaderEnviron(proc) {
+	for _, pid := range all {
+		for _, entry := range leaderEnviron(pid) {
 			if value, ok := strings.CutPrefix(entry, variable+"="); ok {
 				values[value] = true
 			}
@@ -138,20 +137,16 @@ func (a *Adapter) Cancel(_ context.Context, jobs []adapters.Job) error {
 // leader returns the job's first process, and whether that still runs under its id.
 func leader(job adapters.Job) (pid int, alive bool) {
 	pid, _ = strconv.Atoi(job.ID) // no process has the id 0
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return pid, false
-	}
-	return pid, slices.Contains(leaderEnviron(proc), marker+job.Name)
+	return pid, slices.Contains(leaderEnviron(pid), marker+job.Name)
 }
 
 // leaderEnviron returns the environment of a live process that leads a session.
-func leaderEnviron(proc procfs.Proc) []string {
+func leaderEnviron(pid int) []string {
 	for range 10 {
-		if stat, err := proc.Stat(); err != nil || stat.State == "Z" || stat.Session != proc.PID {
+		if found, err := machine.Find(pid); err != nil || found.Exited || !found.Leads {
 			break
 		}
-		if environ, err := proc.Environ(); err != nil || len(environ) > 0 {
+		if environ, err := machine.Environ(pid); err != nil || len(environ) > 0 {
 			return environ
 		}
 		time.Sleep(5 * time.Millisecond) // the environment reads as empty during an exec or an exit
@@ -160,21 +155,21 @@ func leaderEnviron(proc procfs.Proc) []string {
 }
 
 // membersByJob returns the processes of each job, oldest first.
-func membersByJob() (map[string][]procfs.ProcStat, error) {
-	all, err := procfs.AllProcs()
-	members := map[string][]procfs.ProcStat{}
-	for _, proc := range all {
-		environ, _ := proc.Environ() // other users' cannot be read
+func membersByJob() (map[string][]machine.Process, error) {
+	all, err := machine.PIDs()
+	members := map[string][]machine.Process{}
+	for _, pid := range all {
+		environ, _ := machine.Environ(pid) // other users' cannot be read
 		for _, entry := range environ {
 			if name, ok := strings.CutPrefix(entry, marker); ok {
-				if stat, err := proc.Stat(); err == nil {
-					members[name] = append(members[name], stat)
+				if found, err := machine.Find(pid); err == nil {
+					members[name] = append(members[name], found)
 				}
 			}
 		}
 	}
 	for _, list := range members {
-		slices.SortStableFunc(list, func(a, b procfs.ProcStat) int { return int(a.Starttime) - int(b.Starttime) })
+		slices.SortStableFunc(list, func(a, b machine.Process) int { return cmp.Compare(a.Started, b.Started) })
 	}
 	return members, err
 }

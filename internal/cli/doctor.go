@@ -22,6 +22,7 @@ import (
 	"scaler/internal/shell"
 	"scaler/internal/statedir"
 	"scaler/internal/units"
+	"scaler/internal/view"
 	"scaler/queue/client"
 	"scaler/queue/ledger"
 	"scaler/queue/sweep"
@@ -91,7 +92,7 @@ func (d *doctor) examine(ctx context.Context, only string) (pools []autoscaler.P
 	remote := slices.ContainsFunc(pools, func(pool autoscaler.Pool) bool { return pool.Scheduler != schedulers.Local })
 	text, err = d.checkDir(remote)
 	d.report("State directory", text, err)
-	jobs, err := server.NewJobs(d.dir(), d.LogLevel)
+	jobs, err := server.NewJobs(d.dir(), d.Logging.Level)
 	if executable, _ := os.Executable(); err != nil || remote && isScratch(executable) {
 		d.note("scaler itself is in " + filepath.Dir(executable) + ", which nodes seldom share: if pilots fail to start, move it under your home")
 	}
@@ -128,7 +129,7 @@ func (d *doctor) checkDir(remote bool) (string, error) {
 	if err = cmp.Or(err, unix.Statfs(d.Dir, &disk)); err != nil {
 		return "", err
 	}
-	free := int64(disk.Bavail) * disk.Bsize
+	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // it is narrower on macOS
 	if free < leastFreeDisk {
 		return "", fmt.Errorf("%s has only %s free: make room, or choose another with --dir", d.Dir, units.FormatSize(free))
 	}
@@ -144,7 +145,7 @@ func (d *doctor) checkDir(remote bool) (string, error) {
 		d.note(strings.Join(notices, " "))
 	}
 	if owner.PID == 0 {
-		return text + "; " + downText(status.Server), err
+		return text + "; " + view.Server(status.Server), err
 	}
 	return fmt.Sprintf("%s; the server is pid %d on %s", text, owner.PID, owner.Host), err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"scaler/internal/units"
+	"scaler/internal/view"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -104,7 +105,7 @@ func (p *logPrinter) pause(ctx context.Context) error {
 	}
 	progress, err := client.Call(ctx, p.Client, wire.Watch, p.sweep.ID)
 	if err == nil && progress.Server.Down && (progress.Tasks.Unfinished() > 0 || progress.Busy) {
-		return errors.New("nothing more will come, as " + downText(progress.Server))
+		return errors.New("nothing more will come, as " + view.Server(progress.Server))
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 
 	"scaler/adapters"
 	"scaler/adapters/schedulers"
+	"scaler/configs"
 	"scaler/internal/machine"
 	"scaler/pilot"
 	"scaler/queue/sweep"
@@ -58,7 +59,7 @@ One started by hand does not count against --max-nodes, and leaves when idle lik
 		if err := cmp.Or(f.readResources(), f.readSetup()); err != nil {
 			return err
 		}
-		f.AccessFile, f.SpoolFile, f.Log = cmp.Or(f.AccessFile, a.dir().AccessFile()), a.dir().SpoolFile, a.logger()
+		f.AccessFile, f.SpoolFile, f.Log = cmp.Or(f.AccessFile, a.dir().AccessFile()), a.dir().SpoolFile, configs.Logging{Level: a.Logging.Level}.Logger(os.Stderr)
 		if cmd.Flags().Changed("access") {
 			f.SpoolFile = func(pilot string) string { return f.AccessFile + "." + pilot + ".spool" }
 		}

@@ -11,37 +11,18 @@ import (
 	"scaler/queue/wire"
 )
 
-const (
-	// logEvery is how often progress is written where stderr is no terminal.
-	logEvery = 30 * time.Second
-	// rateWindow is how far back the rate looks, once that many tasks have finished in it.
-	rateWindow  = 30 * time.Second
-	rateSamples = 20
-)
+// logEvery is how often progress is written where stderr is no terminal.
+const logEvery = 30 * time.Second
 
 // meter shows a sweep's progress, and says once whatever holds it up.
 type meter struct {
 	console *console
-	// samples are the moments at which more tasks had finished, oldest first.
-	samples []sample
 	logged  time.Time
 	told    map[string]bool
 }
 
-type sample struct {
-	at       time.Time
-	finished int
-}
-
-func finished(counts sweep.Counts) int { return counts.Total() - counts.Unfinished() }
-
-func newMeter(console *console, counts sweep.Counts) *meter {
-	return &meter{console: console, samples: []sample{{time.Now(), finished(counts)}}, logged: time.Now()}
-}
-
 func (m *meter) update(p wire.Progress) error {
 	now := time.Now()
-	m.record(now, p)
 	told := map[string]bool{}
 	for _, notice := range client.Notices(p) {
 		if told[notice] = true; !m.told[notice] {
@@ -52,36 +33,21 @@ func (m *meter) update(p wire.Progress) error {
 	switch {
 	case p.Tasks.Unfinished() == 0:
 	case m.console.terminal:
-		m.console.showBar(func(width int) string { return withBar(m.text(now, p), p.Tasks, width) })
+		m.console.showBar(func(width int) string { return bar(p.Tasks, min(30, width/5)) + " " + progressText(p) })
 	case now.Sub(m.logged) >= logEvery:
 		m.logged = now
-		m.console.tell("%s", m.text(now, p))
+		m.console.tell("%s", progressText(p))
 	}
 	return m.console.flush()
 }
 
-func (m *meter) record(now time.Time, p wire.Progress) {
-	latest := sample{now, finished(p.Tasks)}
-	switch previous := m.samples[len(m.samples)-1]; {
-	case latest.finished < previous.finished, len(m.samples) == 1 && latest.finished == previous.finished && !p.Busy:
-		m.samples = []sample{latest} // neither a retry nor the wait for a first pilot says anything of the rate
-	case latest.finished > previous.finished:
-		m.samples = append(m.samples, latest)
-	}
-	for len(m.samples) > rateSamples && now.Sub(m.samples[0].at) > rateWindow {
-		m.samples = m.samples[1:]
-	}
-}
-
-func (m *meter) text(now time.Time, p wire.Progress) string {
-	parts := []string{fmt.Sprintf("%d/%d", finished(p.Tasks), p.Tasks.Total())}
+func progressText(p wire.Progress) string {
+	parts := []string{fmt.Sprintf("%d/%d", p.Tasks.Finished(), p.Tasks.Total())}
 	if failed := p.Tasks[sweep.Failed]; failed > 0 {
 		parts = append(parts, fmt.Sprintf("%d failed", failed))
 	}
-	first := m.samples[0]
-	rate := float64(finished(p.Tasks)-first.finished) / now.Sub(first.at).Seconds()
-	if rate > 0 {
-		parts = append(parts, rateText(rate))
+	if p.Rate > 0 {
+		parts = append(parts, rateText(p.Rate))
 	}
 	running, pending := 0, 0
 	for _, pool := range p.Pools {
@@ -91,8 +57,8 @@ func (m *meter) text(now time.Time, p wire.Progress) string {
 	if pending > 0 {
 		parts = append(parts, fmt.Sprintf("%d pending", pending))
 	}
-	if left := float64(p.Tasks.Unfinished()) / rate; rate > 0 && left < 1e9 {
-		parts = append(parts, units.FormatDuration(time.Duration(left+1)*time.Second)+" left")
+	if p.Left() > 0 {
+		parts = append(parts, units.FormatDuration(p.Left())+" left")
 	} else if running == 0 && len(p.Pools) > 0 {
 		parts = append(parts, p.Pools[0].Reason)
 	}
@@ -111,8 +77,7 @@ func rateText(perSecond float64) string {
 	return fmt.Sprintf("%.1f/h", perSecond*3600)
 }
 
-func withBar(text string, counts sweep.Counts, width int) string {
-	cells := min(30, width/5)
-	full := cells * finished(counts) / counts.Total()
-	return "[" + strings.Repeat("=", full) + strings.Repeat(" ", cells-full) + "] " + text
+func bar(counts sweep.Counts, cells int) string {
+	full := cells * counts.Finished() / max(1, counts.Total())
+	return "[" + strings.Repeat("=", full) + strings.Repeat(" ", cells-full) + "]"
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"scaler/configs"
@@ -97,7 +96,7 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Run sweeps:", []*cobra.Command{a.runCommand(), a.submitCommand(), a.waitCommand()}},
-		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand(), a.whyCommand(), a.simulateCommand()}},
+		{"Look at them:", []*cobra.Command{a.statusCommand(), a.tasksCommand(), a.logsCommand(), a.whyCommand(), a.reportCommand(), a.dashboardCommand(), a.simulateCommand()}},
 		{"Steer them:", []*cobra.Command{a.cancelCommand(), a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.rmCommand()}},
 		{"Server and pilots:", []*cobra.Command{a.initCommand(), a.doctorCommand(), a.upCommand(), a.downCommand(), a.repairCommand(), a.poolCommand(), a.pilotCommand(), a.serveCommand(), spreadCommand(), a.bridgeCommand()}},
 	} {
@@ -113,6 +112,14 @@ func (a *app) root() *cobra.Command {
 			a.console.printf("scaler %s (state format %d, protocol %d, %s)\n", version(), ledger.Format, wire.Protocol, runtime.Version())
 		},
 	})
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() { // cobra's own have no examples
+		cmd.Example = cmp.Or(cmd.Example, map[string]string{"help": "  scaler help run", "completion": "  source <(scaler completion bash)"}[cmd.Name()])
+		for _, inner := range cmd.Commands() {
+			inner.Example = cmp.Or(inner.Example, "  "+inner.CommandPath()+" > scaler."+inner.Name())
+		}
+	}
 	return root
 }
 
@@ -125,12 +132,8 @@ func version() string {
 
 func (a *app) dir() statedir.Dir { return statedir.Dir(a.Dir) }
 
-func (a *app) logger() hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Level: a.LogLevel, Output: os.Stderr})
-}
-
 func (a *app) connector() server.Connector {
-	return server.Connector{Dir: a.dir(), LogLevel: a.LogLevel, Tell: a.console.tell}
+	return server.Connector{Dir: a.dir(), Logging: a.Logging, Tell: a.console.tell}
 }
 
 // with runs use on a connection to a server that meets the intent, saying so if it had to start one.

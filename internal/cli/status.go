@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,8 +13,7 @@ import (
 
 	"scaler/internal/server"
 	"scaler/internal/units"
-	"scaler/queue/client"
-	"scaler/queue/ledger"
+	"scaler/internal/view"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
 )
@@ -25,20 +23,23 @@ const statusRows = 20
 
 func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "status", Short: "Show the server, its sweeps and its pilots", Example: "  scaler status --json | jq .tasks", Args: needs(0, 0),
+		Use: "status", Short: "Show the server, its sweeps and its pilots", Example: "  scaler status --watch\n  scaler status --json | jq .tasks", Args: needs(0, 0),
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	all := cmd.Flags().Bool("all", false, "list every sweep and pilot, however many")
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing progress, time left, and the backlog against the cores held, until Ctrl-C")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *watch {
+			return a.watch(cmd.Context(), *asJSON)
+		}
 		status, err := ask(cmd.Context(), a, server.Read, wire.GetStatus, wire.None{})
 		if errors.Is(err, server.ErrUnused) {
 			status.Server.Down = true
 		} else if err != nil {
 			return err
 		}
-		status.Pilots = slices.DeleteFunc(status.Pilots, func(p wire.Pilot) bool { return p.Phase >= ledger.Ended && p.Joined.IsZero() })
 		if *asJSON {
-			return json.NewEncoder(a.console).Encode(newStatusJSON(status))
+			return json.NewEncoder(a.console).Encode(view.NewStatus(status))
 		}
 		a.printStatus(status, *all)
 		return nil
@@ -46,39 +47,15 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func timeText(t time.Time) string {
-	return fmt.Sprintf("%s (%s ago)", t.Local().Format(time.DateTime), units.FormatDuration(time.Since(t).Truncate(time.Second)))
-}
-
-// downText says since when no server has been up.
-func downText(s wire.Server) string {
-	if s.Since.IsZero() {
-		return "no server is up"
-	}
-	text := "no server has been up since " + timeText(s.Since)
-	if s.Trouble != "" {
-		text += ": " + s.Trouble
-	}
-	return text
-}
-
 // noteIfDown tells the reader of tasks or logs that they are not live.
 func (a *app) noteIfDown(c *server.Connection) {
 	if c.Welcome.Server.Down {
-		a.console.tell("Note: %s.", downText(c.Welcome.Server))
+		a.console.tell("Note: %s.", view.Server(c.Welcome.Server))
 	}
 }
 
 func (a *app) printStatus(status wire.Status, all bool) {
-	if s := status.Server; s.Down {
-		a.console.printf("Server: %s\n", printable(downText(s)))
-	} else if s.StandsIn {
-		a.console.printf("Server: waiting for its batch job %s\n", printable(cmp.Or(s.Trouble, s.Job)))
-	} else if s.Job != "" {
-		a.console.printf("Server: batch job %s on %s, up since %s\n", s.Job, s.Host, timeText(s.Since))
-	} else {
-		a.console.printf("Server: pid %d on %s, up since %s\n", s.PID, s.Host, timeText(s.Since))
-	}
+	a.console.printf("Server: %s\n", printable(view.Server(status.Server)))
 	if status.Disk.Budget > 0 {
 		a.console.printf("Disk:   %s of %s in %s\n", units.FormatSize(status.Disk.Used), units.FormatSize(status.Disk.Budget), a.Dir)
 	}
@@ -91,14 +68,7 @@ func (a *app) printStatus(status wire.Status, all bool) {
 				pool.Name, pool.Scheduler, pool.Size, pool.Running, pool.Pending, pool.MaxNodes, printable(pool.Reason))
 		}
 	}
-	notices := client.PoolNotices(status.Pools)
-	for _, node := range status.BadNodes {
-		notices = append(notices, fmt.Sprintf("Node %s is set aside for a day, or until `scaler pool resume %s`: %s", node.Site, node.Pool, node.Reason))
-	}
-	if status.Disk.Tight() {
-		notices = append(notices, client.DiskNotice(status.Disk))
-	}
-	for line := range strings.Lines(strings.Join(notices, "\n")) {
+	for line := range strings.Lines(strings.Join(view.Notices(status), "\n")) {
 		a.console.printf("! %s\n", strings.TrimRight(printable(line), " "))
 	}
 	a.printSweeps(status.Sweeps, all)
@@ -131,17 +101,16 @@ func (a *app) printSweeps(sweeps []wire.Sweep, all bool) {
 	}
 	a.console.printf("\n")
 	t := a.newTable("SWEEP", "NAME", "STATE", "QUEUED", "RUNNING", "DONE", "FAILED", "CANCELLED", "COMMAND")
-	hidden := 0
-	for i, s := range sweeps {
-		if !all && i < len(sweeps)-statusRows && s.Tasks.Unfinished() == 0 {
-			hidden++
-			continue
-		}
-		t.row(s.ID, s.Spec.Name, sweepState(s), s.Tasks[sweep.Queued]+s.Tasks[sweep.Blocked], s.Tasks[sweep.Running], s.Tasks[sweep.Done],
+	shown := sweeps
+	if !all {
+		shown = view.Current(sweeps, statusRows)
+	}
+	for _, s := range shown {
+		t.row(s.ID, s.Spec.Name, view.SweepState(s), s.Tasks[sweep.Queued]+s.Tasks[sweep.Blocked], s.Tasks[sweep.Running], s.Tasks[sweep.Done],
 			s.Tasks[sweep.Failed], s.Tasks[sweep.Cancelled], shorten(s.Spec.Command, 40))
 	}
 	t.flush()
-	if hidden > 0 {
+	if hidden := len(sweeps) - len(shown); hidden > 0 {
 		a.console.printf("... and %d older: scaler status --all\n", hidden)
 	}
 	for _, s := range sweeps {
@@ -151,26 +120,6 @@ func (a *app) printSweeps(sweeps []wire.Sweep, all bool) {
 			a.console.printf("Sweep %s: %s\n", s.Handle(), printable(s.Waiting))
 		}
 	}
-}
-
-func sweepState(s wire.Sweep) string {
-	switch {
-	case s.Tasks.Unfinished() > 0 && s.Hold == sweep.Stopped:
-		return "stopped"
-	case s.Tasks.Unfinished() > 0 && s.Hold != sweep.Released:
-		return "paused"
-	}
-	for _, state := range []sweep.State{sweep.Running, sweep.Queued, sweep.Blocked, sweep.Failed, sweep.Cancelled} {
-		if s.Tasks[state] > 0 {
-			return state.String()
-		}
-	}
-	return sweep.Done.String()
-}
-
-// pilotState counts a pilot as draining until its job is known to have ended.
-func pilotState(p wire.Pilot) string {
-	return []string{"pending", "running", "draining"}[min(p.Phase, ledger.Draining)]
 }
 
 func (a *app) printPilots(pilots []wire.Pilot, all bool) {
@@ -192,7 +141,7 @@ func (a *app) printPilots(pilots []wire.Pilot, all bool) {
 		if p.Size.GPUs > 0 {
 			gpus = fmt.Sprintf("%g/%g", p.Booked.Devices(), p.Size.Devices())
 		}
-		t.row(p.ID, p.Pool, pilotState(p), p.JobID, p.Node, fmt.Sprintf("%d/%d", p.Booked.CPUs, p.Size.CPUs), memory, gpus, units.FormatDuration(age))
+		t.row(p.ID, p.Pool, view.PilotState(p), p.JobID, p.Node, fmt.Sprintf("%d/%d", p.Booked.CPUs, p.Size.CPUs), memory, gpus, units.FormatDuration(age))
 	}
 	t.flush()
 	if len(shown) < len(pilots) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"scaler/configs"
 	"scaler/internal/shell"
 	"scaler/internal/template"
 	"scaler/queue/client"
@@ -69,6 +70,8 @@ func newSweepFlags(flags *pflag.FlagSet) *sweepFlags {
 	flags.StringVar(&f.cwd, "cwd", "", "start tasks in this `DIRECTORY` (default: the present one)")
 	flags.StringVar(&f.stdout, "stdout", "", "write each task's stdout to a file `PATTERN` such as out/{i}.txt, and do not keep it")
 	flags.StringVar(&f.stderr, "stderr", "", "the same for stderr, to a file `PATTERN`")
+	flags.StringVar(&f.given.OnFinish, configs.OnFinish, "", "have the server run this `COMMAND`, a line of shell, when the sweep ends or is paused for failing")
+	configs.MarkOwn(flags, configs.OnFinish)
 	flags.BoolVar(&f.paused, "paused", false, "start no task until the sweep is resumed")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print each task's command, and submit nothing")
 	return f
@@ -96,6 +99,7 @@ func (f *sweepFlags) submission(args []string) (s client.Submission, err error) 
 // describe fills in all but the rows and what is run.
 func (f *sweepFlags) describe(s *client.Submission, scope template.Scope) error {
 	s.Name, s.Limits, s.Paused, s.Extend, s.After = f.name, f.limits, f.paused, f.extend, f.after
+	s.Limits.Hook = f.given.OnFinish != ""
 	var problems [4]error
 	s.Limits.MaxFailures, problems[0] = parseMaxFailures(f.maxFailures, s.Rows.Count())
 	s.Limits.Needs, s.RowNeeds, problems[1] = f.needs.compile(&scope)

@@ -13,6 +13,7 @@ import (
 	"scaler/internal/server"
 	"scaler/internal/shell"
 	"scaler/internal/units"
+	"scaler/internal/view"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -88,50 +89,11 @@ func (a *app) tasksCommand() *cobra.Command {
 
 type taskWriter func(task client.Task, values []string) error
 
-// taskRow is a task in JSON. Scripts rely on these names. What is not known is null.
-type taskRow struct {
-	Index    int               `json:"index"`
-	State    string            `json:"state"`
-	Params   map[string]string `json:"params"`
-	ExitCode *int              `json:"exit_code"`
-	Reason   string            `json:"reason"`
-	Attempts int               `json:"attempts"`
-	Pool     string            `json:"pool"`
-	Node     string            `json:"node"`
-	Pilot    string            `json:"pilot"`
-	Runtime  *float64          `json:"runtime_s"`
-	PeakMem  *int64            `json:"peak_mem_bytes"`
-}
-
-func newTaskRow(task client.Task) taskRow {
-	last := task.Last
-	row := taskRow{
-		Index: task.Index, State: task.State.String(), Reason: task.Why(), Attempts: task.Attempts, Pool: last.Pool, Node: last.Node, Pilot: last.Pilot,
-	}
-	if last.Exit != 0 || task.State == sweep.Done {
-		row.ExitCode = &last.Exit
-	}
-	if last.Attempt > 0 {
-		row.Runtime = new(float64(last.Runtime.Microseconds()) / 1e6)
-	}
-	if last.PeakMem > 0 {
-		row.PeakMem = &last.PeakMem
-	}
-	return row
-}
-
 func (a *app) taskJSON(fields []string) (taskWriter, func()) {
 	encoder := json.NewEncoder(a.console)
 	encoder.SetEscapeHTML(false)
-	params := map[string]string{}
 	return func(task client.Task, values []string) error {
-		clear(params)
-		for i, value := range values {
-			params[fields[i]] = value
-		}
-		row := newTaskRow(task)
-		row.Params = params
-		return encoder.Encode(row)
+		return encoder.Encode(view.NewTask(task, fields, values))
 	}, func() {}
 }
 
@@ -154,7 +116,7 @@ func (a *app) taskCSV(fields []string) (taskWriter, func()) {
 	// An error here comes back from the next write.
 	_ = write([]string{"index", "state", "exit_code", "reason", "attempts", "pool", "node", "pilot", "runtime_s", "peak_mem_bytes"}, fields)
 	return func(task client.Task, values []string) error {
-		row := newTaskRow(task)
+		row := view.NewTask(task, nil, nil)
 		return write([]string{
 			strconv.Itoa(row.Index), row.State, optional(row.ExitCode), row.Reason, strconv.Itoa(row.Attempts),
 			row.Pool, row.Node, row.Pilot, optional(row.Runtime), optional(row.PeakMem),

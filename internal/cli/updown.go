@@ -8,6 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"gopkg.in/natefinch/lumberjack.v2"
+
 	"github.com/spf13/cobra"
 
 	"scaler/configs"
@@ -108,7 +110,7 @@ func (a *app) serverOptions(ctx context.Context) (context.Context, context.Cance
 	interrupt := make(chan os.Signal, 1)
 	signal.Notify(interrupt, os.Interrupt)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE) // unlike Ignore, this is not inherited
-	return ctx, restore, server.Options{Dir: a.dir(), Log: a.logger(), Interrupt: interrupt}
+	return ctx, restore, server.Options{Dir: a.dir(), Logging: a.Logging, Log: a.Logging.Logger(os.Stderr), Interrupt: interrupt}
 }
 
 func (a *app) upInForeground(ctx context.Context, intent server.Intent) (err error) {
@@ -129,6 +131,8 @@ func (a *app) upInForeground(ctx context.Context, intent server.Intent) (err err
 	return err
 }
 
+const logMegabytes, oldLogs = 10, 2
+
 func (a *app) serveCommand() *cobra.Command {
 	var job string
 	cmd := &cobra.Command{
@@ -136,7 +140,8 @@ func (a *app) serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, restore, options := a.serverOptions(cmd.Context())
 			defer restore()
-			if job == "" {
+			log := &lumberjack.Logger{Filename: a.dir().ServerLog(), MaxSize: logMegabytes, MaxBackups: oldLogs}
+			if options.Log = a.Logging.Logger(log); job == "" {
 				return server.RunBackground(ctx, options, os.Stdin, os.Stdout)
 			}
 			options.Intent, options.Ready = server.Intent{Purpose: server.Resume, Job: job}, func(server.Welcome) {}

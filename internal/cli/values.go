@@ -98,7 +98,7 @@ func checkpointValue(to *sweep.Checkpoint) value[sweep.Checkpoint] {
 func parsePairs(flag string, entries []string) (pairs map[string]string, err error) {
 	for _, entry := range entries {
 		name, text, ok := strings.Cut(entry, "=")
-		if _, again := pairs[name]; again || !ok || !configs.NameForm.MatchString(name) {
+		if _, again := pairs[name]; again || !ok || !configs.IsName(name) {
 			return nil, fmt.Errorf("%s %q: write NAME=VALUE, and each name once", flag, entry)
 		} else if pairs == nil {
 			pairs = map[string]string{}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"scaler/internal/server"
-	"scaler/internal/units"
+	"scaler/internal/view"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -43,7 +43,7 @@ The exit status is 0 if every task succeeded, 1 if any failed or was cancelled, 
 
 // follow shows a sweep's progress, and then how it ended.
 func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Description, follower client.Follower) error {
-	meter := newMeter(a.console, d.Tasks)
+	meter := &meter{console: a.console, logged: time.Now()}
 	follower.Progress, follower.Enough = meter.update, client.StandsStill
 	last, err := c.Follow(ctx, d, follower)
 	a.console.hideBar()
@@ -51,11 +51,7 @@ func (a *app) follow(ctx context.Context, c *server.Connection, d wire.Descripti
 		return err
 	}
 	name := last.Handle()
-	summary := fmt.Sprintf("Sweep %s: %s", name, countsText(last.Tasks))
-	if last.Tasks.Unfinished() == 0 {
-		summary += " in " + units.FormatDuration(last.Finished.Sub(last.Submitted))
-	}
-	a.console.tell("%s.", summary)
+	a.console.tell("%s.", view.Summary(last.Sweep))
 	if err := a.showFailures(ctx, c, d, last.Tasks[sweep.Failed]); err != nil {
 		return err
 	}
@@ -90,7 +86,7 @@ func (a *app) whyUnfinished(p wire.Progress) error {
 			"To try with other settings: scaler up%[3]s --reconfigure ...\nTo give up: scaler cancel %[4]s%[3]s",
 			p.Pools[broken].Name, p.Pools[broken].Pause.Reason, a.dirFlag, p.Handle())
 	}
-	return fmt.Errorf("%s; to carry on: scaler up%s", downText(p.Server), a.dirFlag)
+	return fmt.Errorf("%s; to carry on: scaler up%s", view.Server(p.Server), a.dirFlag)
 }
 
 // showCancellation says why the first cancelled task was, and what to do about it.
@@ -140,15 +136,4 @@ func (a *app) showFailures(ctx context.Context, c *server.Connection, d wire.Des
 		a.console.tell("  ... and %d more: scaler tasks %s --state failed%s", failed-shown, d.Handle(), a.dirFlag)
 	}
 	return err
-}
-
-// countsText lists the states that have tasks: "7 done, 1 failed".
-func countsText(counts sweep.Counts) string {
-	var parts []string
-	for _, state := range []sweep.State{sweep.Done, sweep.Failed, sweep.Cancelled, sweep.Running, sweep.Queued, sweep.Blocked} {
-		if counts[state] > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
-		}
-	}
-	return strings.Join(parts, ", ")
 }

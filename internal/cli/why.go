@@ -9,6 +9,7 @@ import (
 
 	"scaler/internal/server"
 	"scaler/internal/units"
+	"scaler/internal/view"
 	"scaler/queue/client"
 	"scaler/queue/sweep"
 	"scaler/queue/wire"
@@ -42,7 +43,7 @@ func (a *app) whyCommand() *cobra.Command {
 					if err != nil {
 						return err
 					}
-					a.say("Sweep %s has %s. %s", p.Handle(), countsText(p.Tasks), whyTasksWait(p, status))
+					a.say("Sweep %s has %s. %s", p.Handle(), view.Counts(p.Tasks), whyTasksWait(p, status))
 				}
 				a.explainRest(status, len(ids))
 				return nil
@@ -62,7 +63,7 @@ func (a *app) explainRest(status wire.Status, sweeps int) {
 		a.say("There are %d more unfinished sweeps: name one.", sweeps-statusRows)
 	}
 	if status.Server.Down {
-		a.say("There are no pilots: %s.", downText(status.Server))
+		a.say("There are no pilots: %s.", view.Server(status.Server))
 		return
 	}
 	for _, pool := range status.Pools {

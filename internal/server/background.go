@@ -11,8 +11,7 @@ import (
 	"os/exec"
 	"syscall"
 
-	"github.com/hashicorp/go-hclog"
-
+	"scaler/configs"
 	"scaler/internal/statedir"
 )
 
@@ -27,8 +26,12 @@ type birth struct {
 	Held bool
 }
 
+func backgroundArgs(dir statedir.Dir, logging configs.Logging) []string {
+	return append([]string{BackgroundCommand, "--dir=" + string(dir)}, logging.Flags()...)
+}
+
 // startBackground starts a server that outlives this process, and waits until it answers.
-func startBackground(dir statedir.Dir, intent Intent, level hclog.Level) (born birth, err error) {
+func startBackground(dir statedir.Dir, intent Intent, logging configs.Logging) (born birth, err error) {
 	if err := dir.Create(); err != nil {
 		return born, err
 	}
@@ -45,7 +48,7 @@ func startBackground(dir statedir.Dir, intent Intent, level hclog.Level) (born b
 	if err != nil {
 		return born, err
 	}
-	cmd := exec.Command(executable, BackgroundCommand, "--dir="+string(dir), "--log-level="+level.String())
+	cmd := exec.Command(executable, backgroundArgs(dir, logging)...)
 	cmd.Dir, cmd.Stdin, cmd.Stderr = "/", bytes.NewReader(request), log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	answer, err := cmd.StdoutPipe()

@@ -7,9 +7,8 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"scaler/adapters/schedulers"
+	"scaler/configs"
 	"scaler/internal/statedir"
 	"scaler/queue/client"
 	"scaler/queue/wire"
@@ -31,8 +30,8 @@ var ErrUnused = errors.New("nothing has been submitted here yet")
 
 // Connector finds the server of a state directory, or starts one.
 type Connector struct {
-	Dir      statedir.Dir
-	LogLevel hclog.Level
+	Dir     statedir.Dir
+	Logging configs.Logging
 	// Revive says to start a server again if the last one was killed, for those who wait on its work.
 	Revive bool
 	// Tell passes on what the user should know.
@@ -96,7 +95,7 @@ func (c Connector) reach(ctx context.Context, intent Intent) (*wire.Conn, Welcom
 			}
 		}
 		if owner.PID == 0 || !wire.IsClosing(err) && (intent.TakeOver && !owner.Here() || owner.Job != "" && wait.mayLookUpJob()) {
-			birth, startErr := startBackground(c.Dir, intent, c.LogLevel)
+			birth, startErr := startBackground(c.Dir, intent, c.Logging)
 			if startErr != nil || birth.Welcome.DownFirst {
 				return nil, birth.Welcome, startErr
 			} else if !birth.Held {
@@ -220,7 +219,7 @@ func (c Connector) Ensure(ctx context.Context) (*Welcome, error) {
 
 // StandBy starts a server that takes over when the present one fails.
 func (c Connector) StandBy() (Welcome, error) {
-	born, err := startBackground(c.Dir, Intent{Purpose: Resume, Standby: true}, c.LogLevel)
+	born, err := startBackground(c.Dir, Intent{Purpose: Resume, Standby: true}, c.Logging)
 	return born.Welcome, err
 }
 

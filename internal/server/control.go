@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"time"
 
+	"scaler/internal/dashboard"
 	"scaler/internal/statedir"
 	"scaler/queue/state"
 	"scaler/queue/wire"
@@ -37,6 +38,12 @@ func (s *server) subscribe() (<-chan func(context.Context) error, error) {
 		goodbye.Serve(conn, func(_ wire.None, respond func(bool, error)) {
 			requests <- func(ctx context.Context) error {
 				respond(s.leaveIfIdle(ctx, 1), nil)
+				return nil
+			}
+		}),
+		OpenDashboard.Serve(conn, func(port int, respond func(dashboard.Address, error)) {
+			requests <- func(ctx context.Context) error {
+				respond(s.openWeb(ctx, port))
 				return nil
 			}
 		}),
@@ -103,7 +110,7 @@ func (s *server) greet(ctx context.Context, intent Intent) (Welcome, error) {
 	s.greeted = true
 	switch {
 	case intent.Purpose == Read || intent.Purpose == Down && s.role == worker:
-		return Welcome{Server: s.info, Setup: s.setup.String()}, nil
+		return Welcome{Server: s.info, Setup: s.setup.String(), Stays: s.stays && !s.closing}, nil
 	case s.role == cramped:
 		return Welcome{}, wire.ErrNoRoom
 	case s.role != worker && (s.lock.Reader || intent.Purpose == Down):
@@ -113,7 +120,9 @@ func (s *server) greet(ctx context.Context, intent Intent) (Welcome, error) {
 		return Welcome{}, wire.ErrClosing
 	}
 	welcome, err := s.settle(ctx, intent, true)
-	if err == nil && !welcome.DownFirst && s.role == standIn {
+	if err == nil && !welcome.DownFirst && s.role == worker {
+		err = s.openConfiguredWeb(ctx, intent.Purpose)
+	} else if err == nil && !welcome.DownFirst {
 		err = cmp.Or(s.takeUpJobs(ctx, intent), s.describe())
 		welcome.Server = s.info
 	}
@@ -162,7 +171,7 @@ func (s *server) settle(ctx context.Context, intent Intent, live bool) (Welcome,
 		s.scaler.SetPolicy(resolved.policy)
 	}
 	err = s.queue.Do(func(st *state.State) {
-		st.Disk().Budget = resolved.cluster.MaxDisk
+		st.Disk().Budget, st.OnFinish = resolved.cluster.MaxDisk, resolved.cluster.OnFinish
 		if s.scaler == nil {
 			st.SetCluster(pools)
 			move()

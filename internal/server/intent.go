@@ -51,8 +51,8 @@ type Welcome struct {
 	Note string
 	// Started says that the server was started for this intent.
 	Started bool
-	// StandsBy says that it only waits to take over.
-	StandsBy bool
+	// Stays says that it runs until `down`, and StandsBy that it only waits to take over.
+	Stays, StandsBy bool
 	// DownFirst says that the intent can be met only after a `down`.
 	DownFirst bool
 }

@@ -16,6 +16,7 @@ import (
 	"scaler/adapters"
 	"scaler/autoscaler"
 	"scaler/configs"
+	"scaler/internal/dashboard"
 	"scaler/internal/statedir"
 	"scaler/queue"
 	"scaler/queue/ledger"
@@ -28,6 +29,8 @@ type Options struct {
 	Dir    statedir.Dir
 	Intent Intent
 	Log    hclog.Logger
+	// Logging is how Log was made, for a successor to do alike.
+	Logging configs.Logging
 	// Ready is called once, unless Run fails before the server answers.
 	Ready func(Welcome)
 	// Interrupt asks for a `down`.
@@ -41,6 +44,7 @@ type server struct {
 	info     wire.Server
 	setup    *setup // nil until a server has run in the directory
 	cluster  wire.External
+	web      *dashboard.Site
 	// listening is kept from term to term, as a full disk would not take a new access file.
 	listening endpoint
 	// stays says that it runs until `down`, rather than until it has nothing to do.
@@ -88,14 +92,14 @@ func Run(ctx context.Context, options Options) (err error) {
 	for err = s.runTerm(ctx); s.survives(ctx, err); {
 		err = s.runTerm(ctx)
 	}
-	if !s.lock.Lost() {
+	if s.closeWeb(); !s.lock.Lost() {
 		_ = os.Remove(s.Dir.AccessFile()) // there is none if the start failed
 	}
 	return cmp.Or(err, s.lock.Release(err, ctx.Err() != nil))
 }
 
 func (s *server) runTerm(ctx context.Context) (err error) {
-	s.term = term{role: s.role, ended: make(chan struct{}, 4), roomChecked: time.Now()}
+	s.term = term{role: s.role, ended: make(chan struct{}, 8), roomChecked: time.Now()}
 	defer func() { err = s.close(err) }()
 	if err := s.open(ctx); err != nil {
 		return err
@@ -111,6 +115,9 @@ func (s *server) runTerm(ctx context.Context) (err error) {
 		return err
 	}
 	requests, err := s.answer()
+	if err == nil {
+		err = s.openConfiguredWeb(ctx, s.Intent.Purpose)
+	}
 	if err != nil {
 		return err
 	}
@@ -191,10 +198,10 @@ func (s *server) startPart(run func(context.Context) error) {
 	ctx, stop := context.WithCancel(context.Background())
 	p := part{stop: stop, result: make(chan error, 1)}
 	s.parts = append(s.parts, p)
-	go func() {
+	go func(ended chan<- struct{}) {
 		p.result <- run(ctx)
-		s.ended <- struct{}{}
-	}()
+		ended <- struct{}{}
+	}(s.ended)
 }
 
 // describe tells the queue who answers for it.
@@ -245,6 +252,7 @@ func (s *server) answer() (requests <-chan func(context.Context) error, err erro
 	if s.role == worker {
 		s.Log.Info("server up", "pid", s.info.PID, "host", s.info.Host, "addresses", access.Addresses, "setup", s.setup.String())
 		s.startPart(s.scaler.Run)
+		s.startPart(func(ctx context.Context) error { return runHooks(ctx, s.queue, s.Dir, s.Log) })
 	}
 	if keeper := s.keeper; s.role == worker && s.Intent.Job != "" {
 		s.startPart(func(ctx context.Context) error { keeper.keepSuccessor(ctx, s.Log); return nil })

@@ -84,7 +84,7 @@ func (s *server) newJobKeeper() (*jobKeeper, error) {
 	_, readErr := statedir.ReadJSON(s.Dir.ServerJobsFile(), &k.serverJobs)
 	var err error
 	k.request, err = s.setup.serverRequest()
-	k.request.Log, k.request.Argv = s.Dir.ServerLog(), []string{executable, BackgroundCommand, "--dir=" + string(s.Dir), "--log-level=" + s.Log.GetLevel().String()}
+	k.request.Log, k.request.Argv = s.Dir.ServerLog(), append([]string{executable}, backgroundArgs(s.Dir, s.Logging)...)
 	return k, cmp.Or(exeErr, readErr, err)
 }
 

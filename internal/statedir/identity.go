@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -67,4 +68,15 @@ func newIdentity() (Identity, error) {
 		Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
 		Key:         string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyBytes})),
 	}, err
+}
+
+// MetricsToken returns the credential of /metrics, which is kept in a file for Prometheus to read.
+func (d Dir) MetricsToken() (string, error) {
+	path := d.join("metrics.token")
+	token, err := os.ReadFile(path)
+	if len(token) == 0 {
+		token = []byte(rand.Text())
+		err = os.WriteFile(path, token, 0o600)
+	}
+	return strings.TrimSpace(string(token)), err
 }

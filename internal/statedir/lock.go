@@ -7,13 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
+	"scaler/internal/machine"
 )
 
 // The lock is a numbered series of symbolic links, each with an Owner as its target; the highest
@@ -63,26 +63,15 @@ func (e *HeldError) Error() string {
 
 func self() (Owner, error) {
 	host, hostErr := os.Hostname()
-	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, _ := os.Readlink("/proc/self/ns/pid") // a kernel without namespaces has only one
-	started, _, statErr := processStart(os.Getpid())
-	return Owner{PID: os.Getpid(), Host: host, Boot: strings.TrimSpace(string(boot)), Namespace: namespace, Started: started},
-		errors.Join(hostErr, bootErr, statErr)
+	boot, namespace, realmErr := machine.Realm()
+	me, findErr := machine.Find(os.Getpid())
+	return Owner{PID: me.PID, Host: host, Boot: boot, Namespace: namespace, Started: me.Started}, errors.Join(hostErr, realmErr, findErr)
 }
 
-func processStart(pid int) (ticks uint64, exited bool, err error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, false, err
-	}
-	stat, err := proc.Stat()
-	return stat.Starttime, stat.State == "Z" && stat.NumThreads <= 1, err
-}
-
-// Here reports whether the owner is a process that this one could see.
+// Here reports whether the owner is a process that this one could see. A laptop takes a new name on each network.
 func (o Owner) Here() bool {
 	me, err := self()
-	return err == nil && o.Host == me.Host && o.Boot == me.Boot && o.Namespace == me.Namespace
+	return err == nil && (o.Host == me.Host || runtime.GOOS == "darwin") && o.Boot == me.Boot && o.Namespace == me.Namespace
 }
 
 // dead reports whether the owner has provably ended. Silence proves nothing: it may be frozen.
@@ -91,11 +80,11 @@ func (o Owner) dead() bool {
 		me, err := self()
 		return err == nil && o.Host == me.Host && o.Boot != me.Boot // the host has restarted since
 	}
-	started, exited, err := processStart(o.PID)
+	found, err := machine.Find(o.PID)
 	if err != nil {
 		return errors.Is(syscall.Kill(o.PID, 0), syscall.ESRCH)
 	}
-	return exited || started != o.Started
+	return found.Exited || found.Started != o.Started
 }
 
 // Owner returns who holds the directory. One that is provably dead holds nothing.

@@ -5,12 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
-
-	"scaler/internal/machine"
 )
 
 // cgroup is the directory of a version 2 cgroup. The empty one is none.
@@ -19,22 +15,6 @@ type cgroup string
 func (c cgroup) path(name string) string { return filepath.Join(string(c), name) }
 
 func (c cgroup) write(name, value string) error { return os.WriteFile(c.path(name), []byte(value), 0) }
-
-// delegatedCgroup returns this process's cgroup, ready to have one below it for each command, if
-// that is allowed. A cgroup that others are in is not ours to rearrange.
-func delegatedCgroup() cgroup {
-	own := cgroup(machine.Cgroup(""))
-	controllers, _ := os.ReadFile(own.path("cgroup.controllers"))
-	if own == "" || !slices.Contains(strings.Fields(string(controllers)), "memory") ||
-		!slices.Equal(machine.Numbers(own.path("cgroup.procs")), []int64{int64(os.Getpid())}) {
-		return ""
-	}
-	leaf := cgroup(own.path("pilot")) // only a cgroup with no process of its own can hand out memory
-	if cmp.Or(os.Mkdir(string(leaf), 0o700), leaf.write("cgroup.procs", "0"), own.write("cgroup.subtree_control", "+memory")) != nil {
-		return ""
-	}
-	return own
-}
 
 // child makes a cgroup whose processes are all killed if they need more than the limit.
 func (c cgroup) child(name string, limit int64) (cgroup, *os.File) {

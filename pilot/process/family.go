@@ -1,7 +1,6 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -14,7 +13,6 @@ import (
 
 	"scaler/internal/machine"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -30,7 +28,7 @@ type Family struct {
 	null     *os.File
 	prefix   string
 	ownPeak  atomic.Int64
-	affinity unix.CPUSet
+	affinity cpuSet
 	cgroup   cgroup
 
 	mu   sync.Mutex
@@ -40,12 +38,11 @@ type Family struct {
 
 // NewFamily makes this process the parent of every descendant that loses its own.
 func NewFamily() (*Family, error) {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+	if err := adoptOrphans(); err != nil {
 		return nil, fmt.Errorf("becoming a subreaper: %w", err)
 	}
 	null, err := os.Open(os.DevNull)
-	f := &Family{null: null, prefix: fmt.Sprintf("%s=%d.", TokenVariable, os.Getpid()), cgroup: delegatedCgroup(), live: map[string]uint64{}}
-	_ = unix.SchedGetaffinity(0, &f.affinity) // with more CPUs than the mask holds, nothing is pinned
+	f := &Family{null: null, prefix: fmt.Sprintf("%s=%d.", TokenVariable, os.Getpid()), cgroup: delegatedCgroup(), affinity: ownAffinity(), live: map[string]uint64{}}
 	return f, err
 }
 
@@ -70,11 +67,11 @@ func (f *Family) unregister(token string) {
 func (f *Family) KillStrays() {
 	// Killing a stray orphans its children in turn. One stuck in the kernel is left for next time.
 	for deadline := time.Now().Add(time.Second); hasOrphans() && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		all, _ := procfs.AllProcs() // without /proc there is nothing to go by
+		all, _ := machine.PIDs() // without /proc there is nothing to go by
 		killed := false
-		for _, proc := range all {
-			if stat, err := proc.Stat(); err == nil && stat.PPID == os.Getpid() && !f.belongsToLive(proc, stat) {
-				_ = unix.Kill(proc.PID, unix.SIGKILL)
+		for _, pid := range all {
+			if found, err := machine.Find(pid); err == nil && found.Parent == os.Getpid() && !f.belongsToLive(found) {
+				_ = unix.Kill(pid, unix.SIGKILL)
 				killed = true
 			}
 		}
@@ -84,20 +81,10 @@ func (f *Family) KillStrays() {
 	}
 }
 
-// hasOrphans reaps the orphans that have exited, and reports whether others remain.
-func hasOrphans() bool {
-	for {
-		pid, err := unix.Wait4(-1, nil, unix.WNOHANG|unix.WNOTHREAD, nil)
-		if pid <= 0 {
-			return !errors.Is(err, unix.ECHILD)
-		}
-	}
-}
-
 // belongsToLive reports whether a process may be part of a command that still runs. One that has
 // cleared its environment is spared as long as any command is old enough to have started it.
-func (f *Family) belongsToLive(proc procfs.Proc, stat procfs.ProcStat) bool {
-	environ, _ := proc.Environ()
+func (f *Family) belongsToLive(found machine.Process) bool {
+	environ, _ := machine.Environ(found.PID)
 	marked := slices.IndexFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, f.prefix) })
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -106,7 +93,7 @@ func (f *Family) belongsToLive(proc procfs.Proc, stat procfs.ProcStat) bool {
 		return live
 	}
 	for _, started := range f.live {
-		if started <= stat.Starttime {
+		if started <= found.Started {
 			return true
 		}
 	}
@@ -120,10 +107,6 @@ func (f *Family) exceedsOwnPeak(peak int64) bool {
 	if peak <= f.ownPeak.Load()+slack {
 		return false
 	}
-	if self, err := procfs.Self(); err == nil {
-		if status, err := self.NewStatus(); err == nil {
-			f.ownPeak.Store(int64(status.VmHWM))
-		}
-	}
+	f.ownPeak.Store(ownPeak())
 	return peak > f.ownPeak.Load()+slack
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"scaler/internal/machine"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -58,6 +60,7 @@ type Exit struct {
 	Status syscall.WaitStatus
 	// PeakMem is that of its largest process, in bytes, or zero if that is too small to tell.
 	PeakMem int64
+	CPU     time.Duration
 	// OverLimit says that its cgroup ran out of memory.
 	OverLimit bool
 }
@@ -76,8 +79,8 @@ func (t *Thread) Start(command Command) (_ *Process, err error) {
 			files[1+stream] = file.Fd()
 			continue
 		}
-		var ends [2]int
-		if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		ends, err := machine.Pipe()
+		if err != nil {
 			return nil, err
 		}
 		defer unix.Close(ends[1])
@@ -85,21 +88,16 @@ func (t *Thread) Start(command Command) (_ *Process, err error) {
 	}
 	attributes := &syscall.ProcAttr{
 		Dir: command.Dir, Env: append(command.Env, p.token), Files: files[:],
-		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+		Sys: machine.OwnGroup(),
 	}
+	var dir *os.File
 	if t.cgroup != "" && command.MemoryLimit > 0 {
-		var dir *os.File
 		if p.cgroup, dir = t.cgroup.child(p.token, command.MemoryLimit); dir != nil {
 			defer dir.Close()
-			attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, int(dir.Fd())
 		}
 	}
 	t.pin(command.CPUs)
-	p.pid, err = syscall.ForkExec(command.Path, command.Argv, attributes)
-	if err != nil && attributes.Sys.UseCgroupFD { // that takes clone3, which old kernels and some containers lack
-		attributes.Sys.UseCgroupFD = false
-		p.pid, err = syscall.ForkExec(command.Path, command.Argv, attributes)
-	}
+	p.pid, err = forkInto(dir, &command, attributes)
 	if err == nil && !command.Brief {
 		expose(p.pid)
 	}
@@ -133,11 +131,11 @@ func (p *Process) Wait(buffer []byte, sink func(stream int, data []byte)) Exit {
 			if exited {
 				break
 			}
-			exited, checked = p.exited(unix.WNOHANG), time.Now()
+			exited, checked = p.exited(false), time.Now()
 			p.watchExit()
 		}
 	}
-	p.exited(0)
+	p.exited(true)
 	closePipe(&p.pipes[exitSignal])
 	p.Signal(unix.SIGKILL)
 	p.Drain(buffer, sink)
@@ -149,7 +147,7 @@ func (p *Process) Wait(buffer []byte, sink func(stream int, data []byte)) Exit {
 func (p *Process) watchExit() *unix.PollFd {
 	signal := &p.pipes[exitSignal]
 	if signal.Fd < 0 {
-		if fd, err := unix.PidfdOpen(p.pid, 0); err == nil {
+		if fd, err := openExitSignal(p.pid); err == nil {
 			*signal = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
 		}
 	}
@@ -176,13 +174,6 @@ func (p *Process) read(timeout time.Duration, buffer []byte, sink func(int, []by
 	return total
 }
 
-// exited waits for the exit without reaping, which keeps the group's id ours to signal.
-func (p *Process) exited(flags int) bool {
-	var info unix.Siginfo
-	err := uninterrupted(func() error { return unix.Waitid(unix.P_PID, p.pid, &info, unix.WEXITED|unix.WNOWAIT|flags, nil) })
-	return err != nil || info.Signo != 0
-}
-
 func (p *Process) reap() Exit {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -190,7 +181,8 @@ func (p *Process) reap() Exit {
 	var usage syscall.Rusage
 	_ = uninterrupted(func() error { _, err := syscall.Wait4(p.pid, &exit.Status, 0, &usage); return err })
 	p.reaped, exit.OverLimit = true, p.cgroup != "" && p.cgroup.overflowed()
-	if peak := usage.Maxrss << 10; p.family.exceedsOwnPeak(peak) {
+	exit.CPU = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	if peak := usage.Maxrss * maxrssUnit; p.family.exceedsOwnPeak(peak) {
 		exit.PeakMem = peak
 	}
 	return exit

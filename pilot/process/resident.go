@@ -20,17 +20,13 @@ func (p *Process) Await(files []unix.PollFd, output bool, timeout time.Duration)
 	if output {
 		set = append(set, p.pipes[Stdout], p.pipes[Stderr])
 	}
-	var limit *unix.Timespec
-	if timeout >= 0 {
-		limit = new(unix.NsecToTimespec(int64(timeout)))
-	}
-	_, _ = unix.Ppoll(set, limit, nil) // the caller looks at what there is, and waits again
+	poll(set, timeout)
 	copy(files, set)
 	return (signal.Fd < 0 || set[len(files)].Revents != 0) && p.Ended()
 }
 
 // Ended reports whether the process has exited.
-func (p *Process) Ended() bool { return p.exited(unix.WNOHANG) }
+func (p *Process) Ended() bool { return p.exited(false) }
 
 // Drain passes on the output that is waiting. A pipe holds a megabyte at most: more is from a writer that goes on.
 func (p *Process) Drain(buffer []byte, sink func(stream int, data []byte)) {
@@ -48,6 +44,6 @@ func (p *Process) Pin(cpus []int) {
 	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(p.pid) + "/task") // it may have ended
 	for _, thread := range threads {
 		id, _ := strconv.Atoi(thread.Name())
-		_ = unix.SchedSetaffinity(id, &set)
+		_ = setAffinity(id, &set)
 	}
 }

@@ -2,14 +2,12 @@ package process
 
 import (
 	"runtime"
-
-	"golang.org/x/sys/unix"
 )
 
 // Thread is an OS thread that starts commands. They inherit its affinity, and die when it ends.
 type Thread struct {
 	*Family
-	pinned unix.CPUSet
+	pinned cpuSet
 	// Buffer is for Wait.
 	Buffer []byte
 }
@@ -20,13 +18,6 @@ func (f *Family) Thread() *Thread {
 	return &Thread{Family: f, Buffer: make([]byte, 64<<10)}
 }
 
-func setOf(cpus []int) (set unix.CPUSet) {
-	for _, cpu := range cpus {
-		set.Set(cpu)
-	}
-	return set
-}
-
 // pin confines the thread to the CPUs or, with none, frees it.
 func (t *Thread) pin(cpus []int) {
 	wanted := t.affinity
@@ -34,7 +25,7 @@ func (t *Thread) pin(cpus []int) {
 		wanted = setOf(cpus)
 	}
 	// It fails only if the job's own CPUs have changed, and then the kernel has moved us already.
-	if wanted != t.pinned && unix.SchedSetaffinity(0, &wanted) == nil {
+	if wanted != t.pinned && setAffinity(0, &wanted) == nil {
 		t.pinned = wanted
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"scaler/internal/machine"
 	"scaler/pilot/process"
 )
 
@@ -62,14 +63,14 @@ type Worker struct {
 
 // Start starts a worker, and sends it the greeting.
 func Start(thread *process.Thread, command process.Command, greeting []byte) (*Worker, error) {
-	var pipe [2]int
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	sockets, err := machine.Socketpair()
 	if err != nil {
 		return nil, err
 	}
 	command.Stdin = os.NewFile(uintptr(sockets[1]), "socket")
 	defer command.Stdin.Close()
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
+	pipe, err := machine.Pipe()
+	if err != nil {
 		return nil, errors.Join(err, unix.Close(sockets[0]))
 	}
 	defer unix.Close(pipe[1])
@@ -98,11 +99,9 @@ func (w *Worker) Stop(buffer []byte, sink func(stream int, data []byte)) process
 }
 
 func (w *Worker) send(sweep int, calls []Call) {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
 	start := len(w.request)
 	w.request = order.AppendUint32(w.request, 0)
-	w.request = order.AppendUint64(order.AppendUint64(w.request, uint64(now.Nano()+int64(window))), uint64(sweep))
+	w.request = order.AppendUint64(order.AppendUint64(w.request, uint64(machine.Monotonic()+window)), uint64(sweep))
 	for _, call := range calls {
 		w.request = order.AppendUint32(order.AppendUint64(w.request, uint64(call.Index)), uint32(call.Attempt))
 		w.request = order.AppendUint32(order.AppendUint32(w.request, uint32(len(call.Function))), uint32(len(call.Arguments)))

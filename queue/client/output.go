@@ -45,23 +45,31 @@ func (c *Client) Continued(ctx context.Context, d wire.Description, attempt ledg
 	return nil
 }
 
-// StderrTail returns the last lines of an attempt's stderr, without reading a large output to find them.
-func (c *Client) StderrTail(ctx context.Context, attempt ledger.Attempt, lines int) ([]string, error) {
-	const maxBytes, maxPacks = 2000, 256
-	var tail []byte
+// OutputTail returns up to so many of the last bytes of an attempt's streams, without reading all of a large output to find them.
+func (c *Client) OutputTail(ctx context.Context, attempt ledger.Attempt, ofStdout, ofStderr int) (stdout, stderr []byte, err error) {
+	const maxPacks = 64
+	prepend := func(tail, earlier []byte, most int) []byte {
+		if len(tail) == most || len(earlier) == 0 {
+			return tail
+		}
+		return slices.Concat(earlier[max(0, len(earlier)+len(tail)-most):], tail)
+	}
 	packs := 0
-	err := c.reader.OutputBackward(ctx, ledger.Chain{Task: attempt.Task, Attempt: attempt.Attempt, Last: attempt.Output},
+	err = c.reader.OutputBackward(ctx, ledger.Chain{Task: attempt.Task, Attempt: attempt.Attempt, Last: attempt.Output},
 		func(_ uint64, pieces []ledger.Piece) bool {
 			for _, piece := range slices.Backward(pieces) {
-				if len(tail) < maxBytes {
-					tail = slices.Concat(piece.Stderr, tail)
-				}
+				stdout, stderr = prepend(stdout, piece.Stdout, ofStdout), prepend(stderr, piece.Stderr, ofStderr)
 			}
 			packs++
-			return len(tail) < maxBytes && packs < maxPacks
+			return (len(stdout) < ofStdout || len(stderr) < ofStderr) && packs < maxPacks
 		})
-	var all []string
-	for line := range bytes.Lines(bytes.TrimSpace(tail[max(0, len(tail)-maxBytes):])) {
+	return stdout, stderr, err
+}
+
+// StderrTail returns the last lines of an attempt's stderr.
+func (c *Client) StderrTail(ctx context.Context, attempt ledger.Attempt, lines int) (all []string, err error) {
+	_, tail, err := c.OutputTail(ctx, attempt, 0, 2000)
+	for line := range bytes.Lines(bytes.TrimSpace(tail)) {
 		all = append(all, string(bytes.TrimRight(line, "\r\n")))
 	}
 	return all[max(0, len(all)-lines):], err

@@ -68,6 +68,22 @@ func (c *Client) Tasks(ctx context.Context, d wire.Description, spans sweep.Span
 	return nil
 }
 
+// Page visits the first tasks that the request asks for.
+func (c *Client) Page(ctx context.Context, d wire.Description, request wire.TasksRequest, visit func(Task) error) error {
+	request.Sweep = d.ID
+	page, err := Call(ctx, c, wire.ListTasks, request)
+	for _, status := range page.Tasks {
+		task, err := c.complete(ctx, d, status)
+		if err == nil {
+			err = visit(task)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
+
 func (c *Client) complete(ctx context.Context, d wire.Description, status wire.TaskStatus) (task Task, err error) {
 	task = Task{
 		Position: status.Position, Index: d.Rows.Index(status.Position), State: status.State, Attempts: status.Attempts, record: status.Record, note: status.Note,

@@ -40,6 +40,7 @@ type Record struct {
 	Unfit   *Unfit     `cbor:"14,keyasint,omitempty"`
 	BadNode *BadNode   `cbor:"15,keyasint,omitempty"`
 	Append  *Append    `cbor:"16,keyasint,omitempty"`
+	Hooked  *Selection `cbor:"17,keyasint,omitempty"`
 }
 
 // Submit creates a sweep or, for one that exists, replaces its launch, definition, terms and classes, adds
@@ -96,7 +97,7 @@ type Hold struct {
 }
 
 // Selection names tasks of a sweep. Cancel applies to the unfinished ones among them, and Retry to
-// the failed and cancelled ones. Remove takes the whole sweep.
+// the failed and cancelled ones. Remove takes the whole sweep, and Hooked says that its --on-finish has run.
 type Selection struct {
 	Sweep int         `cbor:"1,keyasint"`
 	Tasks sweep.Spans `cbor:"2,keyasint,omitempty"`

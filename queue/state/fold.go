@@ -44,7 +44,11 @@ func (s *State) applyControl(seq uint64, at time.Time, r ledger.Record) (changed
 	case r.Amend != nil:
 		s.applyTerms(one(r.Amend.Sweep), r.Amend.Terms)
 	case r.Hold != nil:
-		s.sweeps[r.Hold.Sweep].applyHold(*r.Hold)
+		if s.sweeps[r.Hold.Sweep].applyHold(*r.Hold); r.Hold.Hold == sweep.Failing {
+			s.noteEnd(s.sweeps[r.Hold.Sweep])
+		}
+	case r.Hooked != nil:
+		delete(s.hooksDue, r.Hooked.Sweep)
 	case r.Cancel != nil:
 		one(r.Cancel.Sweep).applyCancel(r.Cancel.Tasks)
 	case r.Retry != nil:
@@ -87,6 +91,7 @@ func (s *State) reindex(sw *sweepState, at time.Time) {
 	default:
 		delete(s.active, sw.id)
 		sw.finished, sw.fortunes = at, newFortunes()
+		s.noteEnd(sw)
 		s.epoch++
 	}
 }
@@ -179,6 +184,7 @@ func (sw *sweepState) applyRetry(tasks sweep.Spans) {
 func (s *State) applyRemove(sw *sweepState) {
 	sw.removed = true
 	delete(s.sweeps, sw.id)
+	delete(s.hooksDue, sw.id)
 	delete(s.byName, sw.spec.Name)
 	for _, key := range sw.keys {
 		delete(s.byKey, key)
@@ -259,8 +265,10 @@ func (s *State) applyResults(seq uint64, at time.Time, r *ledger.Results) *sweep
 	sw := lease.sweep
 	node := sw.on(lease.pilot)
 	s.attempts += len(r.Results)
+	used := 0.0
 	for i := range r.Results {
 		result := &r.Results[i]
+		used += sw.usage.Add(result, lease.booked.CPUs)
 		held, t := lease.held(result.Task), sw.tasks.get(result.Task)
 		if held.closed = true; !held.void {
 			if t = t.with(result.Next); result.Next == sweep.Blocked {
@@ -271,6 +279,7 @@ func (s *State) applyResults(seq uint64, at time.Time, r *ledger.Results) *sweep
 		}
 		sw.set(result.Task, newTask(t.state(), t.attempts(), seq))
 	}
+	lease.pilot.served[sw.id] += used
 	s.release(lease, len(r.Results), false, at)
 	return sw
 }
@@ -320,7 +329,7 @@ func (sw *sweepState) chargeFailure(position int, cores time.Duration, next swee
 func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState) {
 	pilot := s.pilots[r.ID]
 	if pilot == nil {
-		pilot = &pilotState{leases: map[int]*leaseState{}, followers: map[taskRef]bool{}, history: s.historyOf(r.Pool)}
+		pilot = &pilotState{leases: map[int]*leaseState{}, followers: map[taskRef]bool{}, served: map[int]float64{}, history: s.historyOf(r.Pool)}
 		s.pilots[r.ID] = pilot
 		s.lastPilot++
 	}
@@ -330,6 +339,7 @@ func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState
 		}
 	}
 	if pilot.Pilot = *r; r.Phase >= ledger.Ended {
+		s.chargeHolding(pilot, at)
 		for follower := range pilot.followers {
 			follower.sweep.startOver(follower.position)
 			changed = append(changed, follower.sweep)

@@ -65,7 +65,7 @@ type image struct {
 func (i *image) fields() fields {
 	return fields{
 		&i.lastSweep, &i.lastPilot, &i.lastLease, &i.attempts, &i.spent, &i.lulls.gaps, &i.lulls.began, &i.pauses, &i.booked,
-		&i.sweeps, &i.pilots, &i.leases, &i.badNodes, &i.histories,
+		&i.sweeps, &i.pilots, &i.leases, &i.badNodes, &i.histories, &i.hooksDue,
 	}
 }
 
@@ -88,7 +88,7 @@ func (i *sweepImage) fields() fields {
 		&i.tasks, &i.classes, &i.notes, &i.after, &i.promised, &i.stranded, &i.lost,
 		&i.fortunes, &i.accused, &i.done, &i.failed, &i.impatient, &i.unfit, &i.misses,
 		&i.slots, &i.cores, &i.classSlots, &i.submitted, &i.finished, &i.failures, &i.failedCores,
-		new(i.runtimes.fields()), &i.runtimes.recent, &i.held.count, &i.held.sum, new(i.peaks.fields()), &i.learned,
+		new(i.runtimes.fields()), &i.runtimes.recent, &i.held.count, &i.held.sum, new(i.peaks.fields()), &i.learned, &i.usage,
 	}
 }
 
@@ -113,7 +113,7 @@ type pilotImage struct {
 }
 
 func (i *pilotImage) fields() fields {
-	return fields{&i.Pilot, &i.lanes, &i.idleSince, &i.used, &i.warm}
+	return fields{&i.Pilot, &i.lanes, &i.idleSince, &i.used, &i.warm, &i.served}
 }
 
 type laneImage placement.Lane

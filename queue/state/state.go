@@ -33,6 +33,7 @@ type State struct {
 	// booked is how much of each named resource running tasks hold.
 	booked    map[string]int
 	histories map[string]*poolHistory
+	hooksDue  map[int]bool
 	lulls     lulls
 	spent     float64
 
@@ -40,8 +41,10 @@ type State struct {
 	attempts                        int // that have ended
 
 	// What follows is not in the ledger.
-	now     time.Time
-	cluster Cluster
+	// OnFinish is what to run when a sweep ends that names nothing itself.
+	OnFinish string
+	now      time.Time
+	cluster  Cluster
 	// epoch counts the changes that can alter which pools a task may use.
 	epoch   int
 	agenda  agenda
@@ -102,6 +105,7 @@ type sweepState struct {
 	runtimes            runtimes
 	held                ages
 	peaks               moments
+	usage               sweep.Usage
 	learned             int64 // what tasks book that ask for no memory
 	// Failures since the sweep was last resumed.
 	failures    int
@@ -116,6 +120,8 @@ type pilotState struct {
 	idleSince  time.Time
 	used, warm bool // it has been given a task, and a Python call
 	history    *poolHistory
+	// served has the core-seconds that each sweep has used of it.
+	served map[int]float64
 
 	// session is empty while the pilot is not known to be listening.
 	session wire.Session
@@ -156,7 +162,7 @@ func New(end ledger.Position) *State {
 		sweeps: map[int]*sweepState{}, byName: map[string]*sweepState{}, byKey: map[string]*sweepState{},
 		active: map[int]*sweepState{}, pilots: map[string]*pilotState{}, leases: map[int]*leaseState{},
 		pauses: map[string]ledger.PoolPause{}, badNodes: map[string]badNode{}, booked: map[string]int{}, histories: map[string]*poolHistory{},
-		uploads: map[string]*upload{}, owners: map[string]owner{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
+		hooksDue: map[int]bool{}, uploads: map[string]*upload{}, owners: map[string]owner{}, outcome: Outcome{Draft: ledger.NewDraft(end)},
 	}
 }
 

@@ -122,6 +122,7 @@ func (s *State) checkSubmission(request wire.SubmitRequest, existing *sweepState
 	if existing == nil && record.After.SameNode {
 		leader = s.sweeps[record.After.Each[0]]
 	}
+	request.Limits.Hook = request.Spec.Owner == "" && (request.Limits.Hook || s.OnFinish != "")
 	if record.Terms, err = s.cluster.terms(request.Limits); err != nil {
 		return nil, err
 	}

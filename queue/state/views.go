@@ -87,17 +87,33 @@ func (s *State) Progress(id int) (wire.Progress, error) {
 
 // Status returns the whole queue at a glance.
 func (s *State) Status() wire.Status {
-	status := wire.Status{Pools: s.Pools(), Disk: s.disk, Budget: s.cluster.Budget}
+	status := wire.Status{Pools: s.Pools(), Disk: s.disk, Budget: s.cluster.Budget, Pilots: s.PilotLoads(), Attempts: s.attempts}
 	for _, sw := range inOrder(s.sweeps) {
 		status.Sweeps = append(status.Sweeps, sw.status(s.now))
-	}
-	for _, pilot := range s.pilotsInOrder() {
-		status.Pilots = append(status.Pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: (&placement.Pilot{Lanes: pilot.lanes}).Booked()})
 	}
 	for _, node := range inOrder(s.badNodes) {
 		status.BadNodes = append(status.BadNodes, node.BadNode)
 	}
 	return status
+}
+
+// PilotLoads returns the pilots, oldest first, but for jobs that were withdrawn.
+func (s *State) PilotLoads() []wire.Pilot {
+	pilots := make([]wire.Pilot, 0, len(s.pilots))
+	for _, pilot := range s.pilotsInOrder() {
+		if pilot.Phase < ledger.Ended || !pilot.Joined.IsZero() {
+			pilots = append(pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: (&placement.Pilot{Lanes: pilot.lanes}).Booked()})
+		}
+	}
+	return pilots
+}
+
+// Active returns the sweeps that have unfinished tasks, in any order.
+func (s *State) Active() (sweeps []wire.Sweep) {
+	for _, sw := range s.active {
+		sweeps = append(sweeps, sw.status(s.now))
+	}
+	return sweeps
 }
 
 // Pools returns the pools, with their pauses and pilots. That of pilots started by hand is there while it has any.
@@ -141,7 +157,7 @@ func (s *State) Tasks(request wire.TasksRequest) (wire.TasksReply, error) {
 	live := sw.liveAttempts(s.now)
 	rest := sweep.Span{First: max(0, request.Span.First), End: min(request.Span.End, sw.tasks.size())}
 	var tasks []wire.TaskStatus
-	for ; len(tasks) < pageTasks; rest.First++ {
+	for ; len(tasks) < min(cmp.Or(request.Most, pageTasks), pageTasks); rest.First++ {
 		if rest.First = sw.tasks.find(rest, candidates); rest.First >= rest.End {
 			return wire.TasksReply{Tasks: tasks, Next: request.Span.End}, nil
 		}
@@ -230,7 +246,7 @@ func (s *State) HasPilots() bool { return len(s.pilots) > 0 }
 
 // Idle reports whether nothing runs, and nothing will unless someone asks for it.
 func (s *State) Idle() bool {
-	if len(s.leases) > 0 || len(s.uploads) > 0 {
+	if len(s.leases)+len(s.uploads)+len(s.hooksDue) > 0 {
 		return false
 	}
 	var usable placement.PoolSet

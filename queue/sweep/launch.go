@@ -32,6 +32,8 @@ type Launch struct {
 	NoPin   bool `cbor:"11,keyasint,omitempty"`
 	// Python, unless nil, says that Args start a worker, and that each row ends in a call for it.
 	Python *Python `cbor:"12,keyasint,omitempty"`
+	// OnFinish is a line of shell for the server to run when the sweep ends.
+	OnFinish string `cbor:"13,keyasint,omitempty"`
 }
 
 // Python is what a worker needs besides its calls.

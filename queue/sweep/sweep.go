@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"time"
+	"unicode/utf8"
 )
 
 // Limits on what one sweep may hold.
@@ -55,6 +56,8 @@ type Limits struct {
 	// Pools and Labels narrow the pools that may run it.
 	Pools  []string          `cbor:"10,keyasint,omitempty"`
 	Labels map[string]string `cbor:"11,keyasint,omitempty"`
+	// Hook says that something is to be run when the sweep ends.
+	Hook bool `cbor:"12,keyasint,omitempty"`
 }
 
 // Checkpoint lets a task outlast a pilot.
@@ -91,11 +94,11 @@ func (l Limits) Validate() error {
 	return nil
 }
 
-var nameForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.+=@-]{0,99}$`)
+var nameForm = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.+=@-]*$`) // a count here would cost every process 4 ms to compile
 
 // ValidateName refuses a name that could be mistaken for an id, a flag or SWEEP:INDEX.
 func ValidateName(name string) error {
-	if !nameForm.MatchString(name) || idForm.MatchString(name) {
+	if !nameForm.MatchString(name) || utf8.RuneCountInString(name) > 100 || idForm.MatchString(name) {
 		return fmt.Errorf("%q cannot name a sweep: use up to 100 letters, digits and _ . + = @ -, and not digits alone", name)
 	}
 	return nil

@@ -40,7 +40,10 @@ func ParseState(name string) (State, error) {
 type Counts [Blocked + 1]int
 
 // Total is the number of tasks.
-func (c Counts) Total() int { return c.Unfinished() + c[Done] + c[Failed] + c[Cancelled] }
+func (c Counts) Total() int { return c.Unfinished() + c.Finished() }
+
+// Finished is the number of tasks that have an outcome.
+func (c Counts) Finished() int { return c[Done] + c[Failed] + c[Cancelled] }
 
 // Unfinished is the number of tasks that have no outcome yet.
 func (c Counts) Unfinished() int { return c[Blocked] + c[Queued] + c[Running] }
@@ -81,6 +84,8 @@ type Result struct {
 	Continues bool `cbor:"12,keyasint,omitempty"`
 	// Value is what a call returned or raised, on its way to the server, which stores it as the last piece of output.
 	Value []byte `cbor:"13,keyasint,omitempty"`
+	// CPU is the processor time of a command that ran for a second or more.
+	CPU time.Duration `cbor:"14,keyasint,omitempty"`
 }
 
 // Why says in words why the attempt did not succeed, or nothing if it did.

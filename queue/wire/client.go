@@ -2,9 +2,11 @@ package wire
 
 import (
 	"cmp"
+	"math"
 	"strconv"
 	"time"
 
+	"scaler/internal/units"
 	"scaler/queue/ledger"
 	"scaler/queue/sweep"
 )
@@ -26,7 +28,9 @@ const (
 	Own       Method[string, uint64]     = "owner.own"
 	Disown    Method[string, None]       = "owner.disown"
 	PausePool Method[PauseRequest, None] = "pool.pause"
-	GetStatus Method[None, Status]       = "queue.status"
+	// GetUsages takes the ids of sweeps.
+	GetUsages Method[[]int, map[int]sweep.Usage] = "sweep.usages"
+	GetStatus Method[None, Status]               = "queue.status"
 )
 
 // ClientName names the connections of clients.
@@ -91,6 +95,16 @@ type Sweep struct {
 	Submitted, Finished time.Time
 	// Runtime is that of a usual task. Zero: not known yet.
 	Runtime time.Duration
+	// Rate is how many tasks finish a second. Zero: not known.
+	Rate float64
+}
+
+// Left is how long the rest will take at that rate, or zero if that is not known.
+func (s Sweep) Left() time.Duration {
+	if s.Rate == 0 {
+		return 0
+	}
+	return units.Times(math.Ceil(float64(s.Tasks.Unfinished())/s.Rate), time.Second)
 }
 
 // Handle is the shortest way to name the sweep in a command.
@@ -119,6 +133,8 @@ type TasksRequest struct {
 	Sweep  int
 	Span   sweep.Span
 	States []sweep.State
+	// Most, unless zero, bounds the page.
+	Most int
 }
 
 // TasksReply is a page of tasks. The rest of the span starts at Next.
@@ -190,6 +206,8 @@ type Status struct {
 	BadNodes []ledger.BadNode
 	Budget   Budget
 	Disk     Disk
+	// Attempts counts all that have ended.
+	Attempts int
 }
 
 // Server identifies the process that answers.

@@ -1,4 +1,4 @@
-package cli
+package view
 
 import (
 	"cmp"
@@ -10,12 +10,13 @@ import (
 
 // Scripts rely on these names: fields may be added, but never renamed.
 type (
-	statusJSON struct {
+	// Status is what `status --json` prints.
+	Status struct {
 		Server    serverJSON     `json:"server"`
 		Tasks     map[string]int `json:"tasks"`
 		Pilots    []pilotJSON    `json:"pilots"`
 		Pools     []poolJSON     `json:"pools"`
-		Sweeps    []sweepJSON    `json:"sweeps"`
+		Sweeps    []Sweep        `json:"sweeps"`
 		BadNodes  []badNodeJSON  `json:"bad_nodes"`
 		Disk      diskJSON       `json:"disk"`
 		CoreHours coreHoursJSON  `json:"core_hours,omitzero"`
@@ -70,7 +71,8 @@ type (
 		Reason   string            `json:"reason"`
 		Trouble  string            `json:"trouble"`
 	}
-	sweepJSON struct {
+	// Sweep is a sweep in that.
+	Sweep struct {
 		ID      int    `json:"id"`
 		Name    string `json:"name"`
 		State   string `json:"state"`
@@ -81,6 +83,9 @@ type (
 		Tasks     map[string]int `json:"tasks"`
 		Submitted time.Time      `json:"submitted"`
 		Finished  time.Time      `json:"finished,omitzero"`
+		Rate      float64        `json:"tasks_per_s,omitempty"`
+		Left      float64        `json:"left_s,omitempty"`
+		counts    sweep.Counts
 	}
 	diskJSON struct {
 		Used   int64 `json:"used_bytes"`
@@ -101,10 +106,23 @@ func countsJSON(counts sweep.Counts) map[string]int {
 	return byName
 }
 
-func newStatusJSON(status wire.Status) statusJSON {
-	out := statusJSON{
+// NewSweep returns a sweep as JSON has it.
+func NewSweep(s wire.Sweep) Sweep {
+	return Sweep{
+		ID: s.ID, Name: s.Spec.Name, State: SweepState(s), Reason: cmp.Or(s.HoldReason, s.Waiting), Command: s.Spec.Command,
+		sizeJSON: newSizeJSON(s.Limits.Needs.OrDefault().Size), Priority: s.Limits.Priority,
+		Tasks: countsJSON(s.Tasks), Submitted: s.Submitted, Finished: s.Finished, Rate: s.Rate, Left: s.Left().Seconds(), counts: s.Tasks,
+	}
+}
+
+// Unfinished is the number of its tasks that have no outcome.
+func (s Sweep) Unfinished() int { return s.counts.Unfinished() }
+
+// NewStatus returns the status as JSON has it.
+func NewStatus(status wire.Status) Status {
+	out := Status{
 		Server: serverJSON{Up: !status.Server.Down && !status.Server.StandsIn, Job: status.Server.Job, Since: status.Server.Since, Trouble: status.Server.Trouble},
-		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []sweepJSON{}, BadNodes: []badNodeJSON{},
+		Pilots: []pilotJSON{}, Pools: []poolJSON{}, Sweeps: []Sweep{}, BadNodes: []badNodeJSON{},
 		CoreHours: coreHoursJSON(status.Budget), Disk: diskJSON{Used: status.Disk.Used, Budget: status.Disk.Budget, Paused: status.Disk.Tight()},
 	}
 	if out.Server.Up {
@@ -115,16 +133,12 @@ func newStatusJSON(status wire.Status) statusJSON {
 		for state, n := range s.Tasks {
 			total[state] += n
 		}
-		out.Sweeps = append(out.Sweeps, sweepJSON{
-			ID: s.ID, Name: s.Spec.Name, State: sweepState(s), Reason: cmp.Or(s.HoldReason, s.Waiting), Command: s.Spec.Command,
-			sizeJSON: newSizeJSON(s.Limits.Needs.OrDefault().Size), Priority: s.Limits.Priority,
-			Tasks: countsJSON(s.Tasks), Submitted: s.Submitted, Finished: s.Finished,
-		})
+		out.Sweeps = append(out.Sweeps, NewSweep(s))
 	}
 	out.Tasks = countsJSON(total)
 	for _, p := range status.Pilots {
 		out.Pilots = append(out.Pilots, pilotJSON{
-			ID: p.ID, Pool: p.Pool, State: pilotState(p), JobID: p.JobID, Node: p.Node, PID: p.PID,
+			ID: p.ID, Pool: p.Pool, State: PilotState(p), JobID: p.JobID, Node: p.Node, PID: p.PID,
 			sizeJSON: newSizeJSON(p.Size), Booked: newSizeJSON(p.Booked),
 		})
 	}

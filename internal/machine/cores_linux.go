@@ -9,12 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Core is a physical core: its NUMA node, and those of its hardware threads that may be used.
-type Core struct {
-	Node    string
-	Threads []int
-}
-
 // Cores lists the cores in the affinity mask.
 func Cores() (cores []Core) {
 	var allowed unix.CPUSet

@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/prometheus/procfs"
+	"scaler/internal/machine"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -78,21 +79,17 @@ func (c *Census) trace(pid int, leaders map[int]*Process) *member {
 	}
 	m := new(member)
 	c.members[pid] = m
-	var stat procfs.ProcStat
-	proc, err := procfs.NewProc(pid)
-	if err == nil {
-		stat, err = proc.Stat()
-	}
+	found, err := machine.Find(pid)
 	switch {
-	case err != nil || stat.PPID == 0 || pid == os.Getpid():
-	case leaders[stat.PGRP] != nil:
-		m.owner = leaders[stat.PGRP]
-	case stat.PPID != os.Getpid():
-		if m.owner = c.trace(stat.PPID, leaders).owner; c.members[stat.PPID] == nil {
+	case err != nil || found.Parent == 0 || pid == os.Getpid():
+	case leaders[found.Group] != nil:
+		m.owner = leaders[found.Group]
+	case found.Parent != os.Getpid():
+		if m.owner = c.trace(found.Parent, leaders).owner; c.members[found.Parent] == nil {
 			delete(c.members, pid)
 		}
 	default:
-		environ, _ := proc.Environ()
+		environ, _ := machine.Environ(pid)
 		for _, p := range leaders {
 			if slices.Contains(environ, p.token) {
 				m.owner = p
