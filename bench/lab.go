@@ -9,48 +9,50 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"scaler/autoscaler/simulate"
 )
 
 const (
-	// inNamespace holds the path of a Python with the peers, in a run that has a network of its own.
-	inNamespace = "SCALER_BENCH_PEERS"
-	labScript   = "internal/testrig/slurm-lab"
-	burstTasks  = 200
-	burstPause  = 30 * time.Second
+	labScript  = "internal/testrig/slurm-lab"
+	burstTasks = 200
+	burstPause = 30 * time.Second
 )
 
 var jobEvent = regexp.MustCompile(`(?m)^\[(\S+)\] .*(Allocate|Started|_job_complete:|REQUEST_KILL_JOB) JobId=(\d+)`)
 
 // labBursts runs two bursts on a real SLURM, with up to four pilots of four cores, and has the simulator predict that.
-func labBursts(s *site) (err error) {
-	python := os.Getenv(inNamespace)
-	if python == "" {
-		return rerunInNamespace()
+// onLab runs work with a real SLURM as the scheduler.
+func (s *site) onLab(work func() error) (err error) {
+	if _, err := exec.LookPath("slurmctld"); err != nil {
+		fmt.Println("  skipped: it needs Debian's SLURM, and root")
+		return nil //nolint:nilerr // the other benchmarks can go on
 	}
 	dir := s.path("slurm")
 	if _, err := outputOf(exec.Command("bash", labScript, "up", dir)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.reset(), exec.Command("bash", labScript, "down", dir).Run()) }()
+	s.env = []string{"SLURM_CONF=" + dir + "/etc/slurm.conf", "SCALER_SCHEDULER=slurm", "SCALER_MAX_NODES=4", "SCALER_NODE_CPUS=4"}
+	return work()
+}
+
+func labBursts(s *site) error { return s.onLab(func() error { return compareBursts(s) }) }
+
+func compareBursts(s *site) error {
 	root, err := os.Getwd()
 	if err != nil {
 		return err
 	}
-	s.env = []string{"SLURM_CONF=" + dir + "/etc/slurm.conf", "SCALER_SCHEDULER=slurm", "SCALER_MAX_NODES=4", "SCALER_NODE_CPUS=4"}
-	var held float64
+	dir := s.path("slurm")
 	metered := func(name string, run func() (float64, error)) []figure {
-		return []figure{{name + ": time", "s", func() (took float64, err error) {
-			if err = os.Truncate(dir+"/log/head.log", 0); err == nil {
-				took, err = run()
-			}
+		return several(func() ([]float64, error) {
+			err := os.Truncate(dir+"/log/head.log", 0)
+			took, runErr := run()
 			log, readErr := os.ReadFile(dir + "/log/head.log")
-			held = nodeSeconds(string(log))
-			return took, errors.Join(err, readErr)
-		}}, {name + ": held", "node-seconds", func() (float64, error) { return held, nil }}}
+			return []float64{took, nodeSeconds(string(log))}, errors.Join(err, runErr, readErr)
+		}, name+": time", "s", name+": held", "node-seconds")
 	}
 	var prediction simulate.Result
 	ours := metered("scaler", func() (took float64, err error) {
@@ -58,7 +60,7 @@ func labBursts(s *site) (err error) {
 		return took, err
 	})
 	theirs := metered("Dask", func() (float64, error) {
-		output, err := outputOf(s.command(python, root+"/bench/python/bursts.py"))
+		output, err := outputOf(s.command(peersPython(), root+"/bench/python/bursts.py"))
 		if err != nil {
 			return 0, err
 		}
@@ -69,23 +71,6 @@ func labBursts(s *site) (err error) {
 	}
 	fmt.Printf("  simulated, with the wait and boot that scaler saw: %.1f s, %.1f node-seconds\n", prediction.Burst, prediction.Held*3600/4)
 	return nil
-}
-
-func rerunInNamespace() error {
-	if path, _ := exec.LookPath("/usr/sbin/slurmctld"); path == "" || os.Geteuid() != 0 {
-		fmt.Println("  skipped: it needs root and Debian's SLURM")
-		return nil
-	}
-	python, err := installPeers()
-	self, selfErr := os.Executable()
-	if err = errors.Join(err, selfErr); err != nil {
-		return err
-	}
-	const script = `ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"`
-	cmd := exec.Command("sh", "-c", script, "sh", self, fmt.Sprint("-rounds=", *rounds), "lab")
-	cmd.Env = append(os.Environ(), inNamespace+"="+python, "PATH="+os.Getenv("PATH")+":/usr/sbin")
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-	return cmd.Run()
 }
 
 func scalerBursts(s *site) (took float64, prediction simulate.Result, err error) {

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
-
-	"github.com/prometheus/procfs"
 )
 
 func coldStart(s *site) error {
@@ -59,37 +56,4 @@ func hugeArray(s *site) error {
 	return report(figure{"submit --array 1-10000000, with no server up", "s", func() (float64, error) {
 		return s.cold("submit", "--array=1-10000000", "true")
 	}})
-}
-
-// queuedMemory reads the server's peak resident memory once a million tasks wait for pilots.
-func queuedMemory(s *site) error {
-	var table strings.Builder
-	table.WriteString("alpha,input\n")
-	for i := range 1_000_000 {
-		fmt.Fprintf(&table, "%.6f,data/run-%07d/frames.fits\n", float64(i)/7, i)
-	}
-	if err := errors.Join(s.useIdleSlurm(), os.WriteFile(s.path("rows.csv"), []byte(table.String()), 0o600)); err != nil {
-		return err
-	}
-	peak := func(rows string) func() (float64, error) {
-		return func() (float64, error) {
-			if _, err := s.cold("submit", rows, "true"); err != nil {
-				return 0, err
-			}
-			found, err := s.status()
-			if err != nil {
-				return 0, err
-			}
-			server, err := procfs.NewProc(found.Server.PID)
-			if err != nil {
-				return 0, err
-			}
-			memory, err := server.NewStatus()
-			return float64(memory.VmHWM) / 1e6, err
-		}
-	}
-	return report(
-		figure{"server, a million tasks as a range", "MB", peak("--array=1-1000000")},
-		figure{"server, a million CSV rows", "MB", peak("--csv=rows.csv")},
-	)
 }

@@ -1,5 +1,5 @@
 // Command bench measures scaler as users run it: the real binary, with durability, TLS and output
-// capture on. It sends traffic to loopback only.
+// capture on. It runs in a network namespace that has only loopback.
 //
 //	go run ./bench [-rounds N] [-trace FILE] [BENCHMARK...]
 package main
@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -17,18 +16,24 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 5, "how often each figure is measured")
-	only      = flag.String("figure", "", "measure this Python `FIGURE` alone: map, submit, trip, first, shared or results")
+	only      = flag.String("figure", "", "measure this `FIGURE` of python or dispatch alone, such as map")
+	tools     = flag.String("tools", "", "race only the tools that match this `PATTERN`")
+	chart     = flag.String("chart", "", "draw the races in this SVG `FILE`")
 	traceFile = flag.String("trace", "", "a CSV `FILE` with a runtime_s column, for the trace benchmark")
 )
 
 type benchmark struct {
-	name string
-	run  func(*site) error
+	name       string
+	run        func(*site) error
+	needsPeers bool
 }
 
 var benchmarks = []benchmark{
-	{"spawn", spawnRate}, {"trace", traceReplay}, {"cold", coldStart}, {"sbatch", firstSbatch}, {"array", hugeArray}, {"memory", queuedMemory},
-	{"needs", mixedDispatch}, {"watch", watchCost}, {"python", pythonCalls}, {"scaling", scalingRules}, {"plan", planningTime}, {"lab", labBursts},
+	{"spawn", spawnRate, true}, {"python", pythonCalls, true}, {"memory", queuedMemory, true}, {"lab", labBursts, true},
+	{"trace", traceReplay, false}, {"cold", coldStart, false}, {"sbatch", firstSbatch, false}, {"array", hugeArray, false},
+	{"dispatch", dispatchRates, false}, {"needs", mixedDispatch, false}, {"fleet", fleet, false}, {"level", levelling, false},
+	{"views", views, false}, {"tour", tour, false}, {"slowdisk", slowDisk, false}, {"rerun", reruns, false},
+	{"watch", watchCost, false}, {"scaling", scalingRules, false}, {"plan", planningTime, false},
 }
 
 func main() {
@@ -45,26 +50,21 @@ func run(names []string) error {
 			return fmt.Errorf("there is no benchmark %q: docs/performance.md lists them", name)
 		}
 	}
-	root, err := os.MkdirTemp("", "scaler-bench-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(root) }()
-	binary := filepath.Join(root, "scaler")
-	build := exec.Command("go", "build", "-o", binary, "scaler/cmd/scaler")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	if err := build.Run(); err != nil {
-		return err
+	chosen := slices.DeleteFunc(benchmarks, func(b benchmark) bool { return len(names) > 0 && !slices.Contains(names, b.name) })
+	root := os.Getenv(rootVariable)
+	if root == "" {
+		return isolate(slices.ContainsFunc(chosen, func(b benchmark) bool { return b.needsPeers }))
 	}
 	fmt.Printf("%d cores; the median of %d rounds, with the least and the most\n", runtime.NumCPU(), *rounds)
-	for _, b := range benchmarks {
-		if len(names) == 0 || slices.Contains(names, b.name) {
-			fmt.Printf("\n%s\n", b.name)
-			s := &site{binary: binary, dir: filepath.Join(root, b.name)}
-			if err := errors.Join(os.Mkdir(s.dir, 0o700), b.run(s), s.reset()); err != nil {
-				return fmt.Errorf("%s: %w", b.name, err)
-			}
+	for _, b := range chosen {
+		fmt.Printf("\n%s\n", b.name)
+		s := &site{binary: filepath.Join(root, "scaler"), dir: filepath.Join(root, b.name)}
+		if err := errors.Join(os.Mkdir(s.dir, 0o700), b.run(s), s.reset()); err != nil {
+			return fmt.Errorf("%s: %w", b.name, err)
 		}
+	}
+	if *chart != "" {
+		return writeChart(*chart)
 	}
 	return nil
 }

@@ -92,6 +92,24 @@ type figure struct {
 	measure    func() (float64, error)
 }
 
+// several returns figures that one measurement gives, from a name and a unit for each.
+func several(measure func() ([]float64, error), namesAndUnits ...string) (figures []figure) {
+	var values []float64
+	for i := range len(namesAndUnits) / 2 {
+		figures = append(figures, figure{namesAndUnits[2*i], namesAndUnits[2*i+1], func() (_ float64, err error) {
+			if i == 0 {
+				if values, err = measure(); err != nil {
+					return 0, err
+				}
+			}
+			return values[i], nil
+		}})
+	}
+	return figures
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
 // compare measures the figures turn about, prints them, and returns their medians.
 func compare(figures ...figure) (medians []float64, err error) {
 	samples := make([][]float64, len(figures))
@@ -105,9 +123,8 @@ func compare(figures ...figure) (medians []float64, err error) {
 		}
 	}
 	for i, values := range samples {
-		slices.Sort(values)
-		medians = append(medians, values[len(values)/2])
-		fmt.Printf("  %-44s %9.3f %s (%.3f to %.3f)\n", figures[i].name, medians[i], figures[i].unit, values[0], values[len(values)-1])
+		medians = append(medians, median(values))
+		fmt.Printf("  %-50s %11.3f %s (%.3f to %.3f)\n", figures[i].name, medians[i], figures[i].unit, slices.Min(values), slices.Max(values))
 	}
 	return medians, nil
 }

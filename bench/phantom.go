@@ -23,7 +23,11 @@ type phantoms struct {
 	runtime time.Duration
 	done    atomic.Int64
 	links   []*link.Link
-	stop    func()
+	// While gate is locked, no task ends. One in failEvery fails, unless that is zero, and with prints each prints a line.
+	gate      sync.RWMutex
+	failEvery atomic.Int64
+	prints    atomic.Bool
+	stop      func()
 }
 
 // haunt starts a server that requests no pilots, and joins it with n phantoms.
@@ -39,7 +43,13 @@ func (s *site) haunt(n int, size sweep.Size, runtime time.Duration) (*phantoms, 
 		orders := make(chan wire.Order, 1024)
 		line := link.New(link.Config{
 			AccessFile: statedir.Dir(s.path("state")).AccessFile(), Offer: wire.JoinRequest{Node: fmt.Sprint("n", i), Size: size}, Log: hclog.NewNullLogger(),
-			Obey: func(_ context.Context, order wire.Order, _ *ledger.Reader) error { orders <- order; return nil },
+			Obey: func(ctx context.Context, order wire.Order, _ *ledger.Reader) error {
+				select {
+				case orders <- order:
+				case <-ctx.Done():
+				}
+				return nil
+			},
 		})
 		p.links = append(p.links, line)
 		running.Go(func() { _ = line.Run(ctx) })
@@ -63,11 +73,13 @@ func (p *phantoms) answer(ctx context.Context, line *link.Link, orders chan wire
 				}
 				part := &wire.LeaseReport{Lease: order.Lease.ID}
 				for _, task := range order.Lease.Tasks {
-					part.Results = append(part.Results, sweep.Result{Task: task.Position, Attempt: task.Attempt, Runtime: p.runtime})
+					p.finish(task, part)
 				}
 				report.Leases, leases, tasks = append(report.Leases, part), append(leases, part.Lease), tasks+len(part.Results)
 			}
 		}
+		p.gate.RLock()
+		p.gate.RUnlock() //nolint:staticcheck // it only waits
 		if report.Pilot = line.Condition().ID; leases != nil && line.Report(ctx, report) == nil {
 			line.Acknowledge(leases)
 			p.done.Add(int64(tasks))
@@ -75,13 +87,34 @@ func (p *phantoms) answer(ctx context.Context, line *link.Link, orders chan wire
 	}
 }
 
-// rate resumes sweep 1, and returns the tasks a second until all are done or the time is up.
-func (p *phantoms) rate(s *site, tasks int64, most time.Duration) (float64, error) {
-	defer p.stop()
-	began := time.Now()
-	err := s.scaler("resume", "1")
-	for err == nil && p.done.Load() < tasks && time.Since(began) < most {
+func (p *phantoms) finish(task wire.Task, part *wire.LeaseReport) {
+	result := sweep.Result{Task: task.Position, Attempt: task.Attempt, Runtime: p.runtime}
+	if every := p.failEvery.Load(); every > 0 && int64(task.Position)%every == 99 && task.Attempt == 1 {
+		result.Ending, result.Exit = sweep.Errored, 1
+	}
+	if part.Results = append(part.Results, result); p.prints.Load() {
+		part.Output = append(part.Output, wire.Chunk{Task: task.Position, Stdout: fmt.Appendln(nil, "the result of task", task.Index)})
+	}
+}
+
+// rateUntil returns the tasks a second from now until so many are done or the time is up.
+func (p *phantoms) rateUntil(tasks int64, most time.Duration) float64 {
+	began, before := time.Now(), p.done.Load()
+	for p.done.Load() < tasks && time.Since(began) < most {
 		time.Sleep(5 * time.Millisecond)
 	}
-	return float64(p.done.Load()) / time.Since(began).Seconds(), err
+	return float64(p.done.Load()-before) / time.Since(began).Seconds()
+}
+
+// awaitRejoin waits until every phantom has joined once more.
+func (p *phantoms) awaitRejoin() error {
+	timeout := time.After(2 * time.Minute)
+	for _, line := range p.links {
+		select {
+		case <-line.Joined:
+		case <-timeout:
+			return errors.New("not all pilots came back")
+		}
+	}
+	return nil
 }

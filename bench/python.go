@@ -1,81 +1,49 @@
 package main
 
-import (
-	"errors"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
-	"strings"
-)
+import "strconv"
 
-// pythonFigures are each measured for scaler, and then for its peers.
-var pythonFigures = []struct {
-	name, title, unit string
-	tools             []string
+// pythonRaces each have scaler first.
+var pythonRaces = []struct {
+	work, title string
+	tools       []string
 }{
-	{"map", "no-op map", "calls/s", []string{"scaler", "dask", "parsl", "multiprocessing", "scaler-pool"}},
-	{"submit", "loop of submit", "calls/s", []string{"scaler", "futures", "dask", "parsl"}},
-	{"trip", "one round trip", "ms", []string{"scaler", "parsl", "dask"}},
-	{"first", "import to first result", "s", []string{"scaler", "dask", "parsl"}},
-	{"shared", "1,000 calls over 200 MB", "s", []string{"scaler", "dask"}},
-	{"results", "100 results of 10 MB", "s", []string{"scaler", "dask"}},
+	{"map", "no-op map", []string{"scaler", "scaler Pool", "Dask", "Dask tuned", "Parsl", "Parsl tuned", "HyperQueue tuned", "multiprocessing", "multiprocessing tuned", "concurrent.futures"}},
+	{"submit", "a loop of submit", []string{"scaler", "Dask", "Parsl tuned", "concurrent.futures"}},
+	{"joblib", "joblib.Parallel", []string{"scaler", "Dask", "loky"}},
+	{"trip", "one round trip after another", []string{"scaler", "Dask", "Parsl", "Parsl tuned", "HyperQueue tuned", "concurrent.futures"}},
+	{"shared", "calls over a shared 200 MB", []string{"scaler", "Dask"}},
+	{"arguments", "arguments of 10 MB", []string{"scaler", "Dask"}},
+	{"results", "results of 10 MB", []string{"scaler", "Dask"}},
 }
 
-// installPeers returns a Python that has the peers, which is kept for the next run.
-func installPeers() (python string, err error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	venv := filepath.Join(cache, "scaler-bench")
-	python = filepath.Join(venv, "bin", "python")
-	for _, argv := range [][]string{{"python3", "-m", "venv", venv}, {python, "-m", "pip", "install", "-q", "-r", "bench/python/requirements.txt"}} {
-		if output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-			return "", fmt.Errorf("%s: %w\n%s", strings.Join(argv, " "), err, output)
-		}
-	}
-	return python, nil
-}
-
-// pythonCalls runs each tool in a network namespace with only loopback, since peers probe the machine's addresses.
 func pythonCalls(s *site) error {
-	python, err := installPeers()
-	root, rootErr := os.Getwd()
-	if err = errors.Join(err, rootErr); err != nil {
-		return err
-	}
-	for _, f := range pythonFigures {
-		if *only != "" && *only != f.name {
+	for _, r := range pythonRaces {
+		if *only != "" && *only != r.work {
 			continue
 		}
-		var figures []figure
-		for _, tool := range f.tools {
-			figures = append(figures, figure{f.title + ": " + tool, f.unit, func() (float64, error) {
-				if err := s.reset(); err != nil {
-					return 0, err
-				}
-				cmd := s.command("unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh", python, root+"/bench/python/calls.py", tool, f.name)
-				cmd.Env = append(cmd.Env, "SCALER_BINARY="+s.binary, "PYTHONPATH="+root+"/python", "PATH="+os.Getenv("PATH")+":/usr/sbin")
-				output, err := outputOf(cmd)
-				if err != nil {
-					return 0, err
-				}
-				return strconv.ParseFloat(strings.TrimSpace(string(output)), 64)
-			}})
+		var entrants []entrant
+		for _, tool := range r.tools {
+			entrants = append(entrants, s.inPython(tool, r.work))
 		}
-		medians, err := compare(figures...)
+		standings, err := race(r.title, "calls/s", entrants...)
 		if err != nil {
 			return err
-		}
-		for i, tool := range f.tools[1:] {
-			ratio := medians[0] / medians[i+1]
-			if f.unit != "calls/s" {
-				ratio = 1 / ratio
-			}
-			fmt.Printf("    %.2fx %s\n", ratio, tool)
+		} else if r.work == "map" {
+			panels = append(panels, panel{"Python calls a second, in a map", standings})
 		}
 	}
-	return nil
+	if *only != "" && *only != "first" {
+		return nil
+	}
+	var figures []figure
+	for _, tool := range []string{"scaler", "Dask", "Parsl", "HyperQueue"} {
+		figures = append(figures, figure{"import to first result: " + tool, "s", func() (took float64, err error) {
+			err = s.converse(tool, "first", func(hear func() string, _ func()) (err error) {
+				took, err = strconv.ParseFloat(hear(), 64)
+				return err
+			})
+			return took, err
+		}})
+	}
+	return report(figures...)
 }

@@ -31,8 +31,9 @@ func mixedDispatch(s *site) error {
 					return 0, err
 				}
 				err = s.scaler("submit", "--paused", "--csv=rows.csv", "--cpus="+cpus, "--mem="+mem, "true")
-				perSecond, rateErr := pilots.rate(s, tasks, 30*time.Second)
-				return perSecond, errors.Join(err, rateErr)
+				defer pilots.stop()
+				err = errors.Join(err, s.scaler("resume", "1"))
+				return pilots.rateUntil(tasks, 30*time.Second), err
 			}
 		}
 		rates, err := compare(

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -17,24 +18,38 @@ import (
 
 const spawnTasks = 20_000
 
-// spawnRate runs /bin/true on all cores. scaler's time includes starting and stopping its server and pilot.
+// spawnRate runs /bin/true on all cores. scaler's time includes starting and stopping its server and pilot, and no peer's does.
 func spawnRate(s *site) error {
 	slots := runtime.NumCPU()
-	xargs := func() error {
-		cmd := exec.Command("xargs", "-n1", "-P"+strconv.Itoa(slots), "/bin/true")
-		cmd.Stdin = strings.NewReader(strings.Repeat("x\n", spawnTasks))
-		return cmd.Run()
+	fed := func(tasks int, argv ...string) entrant {
+		return entrant{strings.Join(argv[:len(argv)-1], " "), func() (int, cost, error) {
+			cmd := s.command(argv[0], argv[1:]...)
+			cmd.Stdin = strings.NewReader(strings.Repeat("x\n", tasks))
+			c, err := metered(cmd.Run)
+			return tasks, c, err
+		}}
 	}
-	times, err := compare(
-		figure{"scaler run, 20,000 /bin/true", "s", func() (float64, error) {
-			return s.cold("run", "--array=1-"+strconv.Itoa(spawnTasks), "/bin/true")
+	entrants := []entrant{
+		{"scaler", func() (int, cost, error) {
+			err := s.reset()
+			c, runErr := metered(func() error { return s.scaler("run", "--array=1-"+strconv.Itoa(spawnTasks), "/bin/true") })
+			return spawnTasks, c, cmp.Or(err, runErr)
 		}},
-		figure{"xargs -P", "s", func() (float64, error) { return seconds(xargs) }},
-		figure{"bare Go spawn loop", "s", func() (float64, error) { return seconds(func() error { return spawnLoop(slots) }) }},
-	)
-	if err == nil {
-		fmt.Printf("  against xargs: scaler %.2fx, the bare loop %.2fx\n", times[1]/times[0], times[1]/times[2])
+		{"a bare Go spawn loop", func() (int, cost, error) {
+			c, err := metered(func() error { return spawnLoop(slots) })
+			return spawnTasks, c, err
+		}},
+		fed(spawnTasks/2, "xargs", "-n1", "-P"+strconv.Itoa(slots), "/bin/true"),
 	}
+	if _, err := exec.LookPath("parallel"); err == nil {
+		entrants = append(entrants, fed(1000, "parallel", "/bin/true"), fed(1000, "parallel", "--ungroup", "/bin/true"))
+	}
+	for _, tool := range []string{"HyperQueue", "HyperQueue tuned", "Dask", "Dask tuned", "Parsl", "Parsl tuned", "concurrent.futures threads", "multiprocessing"} {
+		entrants = append(entrants, s.inPython(tool, "commands"))
+	}
+	standings, err := race("/bin/true", "tasks/s", entrants...)
+	fmt.Println("  The loop's CPU is that of its children alone, so the rest of any other tool's is its own.")
+	panels = append(panels, panel{"Short commands a second", standings})
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -81,16 +82,21 @@ func (l *launcher) taskEnviron(a *attempt, gpuEntries []string) []string {
 	cpus := a.lease.Booked.CPUs
 	environ := append(make([]string, 0, len(l.environ)+len(a.Values)+16), l.environ...)
 	environ = append(environ, "SCALER_INDEX="+strconv.Itoa(a.Index), "SCALER_ATTEMPT="+strconv.Itoa(a.Attempt), "SCALER_CPUS="+strconv.Itoa(cpus))
-	for _, entry := range append(threadEntries(l.Launch, cpus), gpuEntries...) {
-		name, _, _ := strings.Cut(entry, "=")
-		if _, overruled := l.explicit[name]; !overruled {
-			environ = append(environ, entry)
-		}
-	}
+	environ = append(environ, a.lease.threadEntries...)
+	environ = append(environ, l.unlessExplicit(gpuEntries)...)
 	for i, name := range l.Variables {
 		environ = append(environ, name+"="+a.Values[i])
 	}
 	return environ
+}
+
+// unlessExplicit leaves out the variables that --env has set.
+func (l *launcher) unlessExplicit(entries []string) []string {
+	return slices.DeleteFunc(entries, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		_, overruled := l.explicit[name]
+		return overruled
+	})
 }
 
 func (l *launcher) resolve(path string) string {

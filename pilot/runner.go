@@ -52,6 +52,8 @@ type lease struct {
 	launcher *launcher
 	lane     *lane
 	open     int
+	// threadEntries are the same for all of its tasks.
+	threadEntries []string
 }
 
 func newRunner(hardware *hardware, family *process.Family, outbox *outbox) *runner {
@@ -72,7 +74,7 @@ func (r *runner) accept(order *wire.Lease, launcher *launcher) {
 		i, r.lanes = len(r.lanes), append(r.lanes, &lane{sweep: order.Sweep, class: order.Class, size: order.Booked})
 	}
 	accepted := &lease{Lease: order, launcher: launcher, lane: r.lanes[i], open: len(order.Tasks)}
-	accepted.lane.slots = order.Slots
+	accepted.lane.slots, accepted.threadEntries = order.Slots, launcher.unlessExplicit(threadEntries(launcher.Launch, order.Booked.CPUs))
 	for _, task := range order.Tasks {
 		accepted.lane.waiting = append(accepted.lane.waiting, &attempt{Task: task, lease: accepted})
 	}

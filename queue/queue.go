@@ -79,7 +79,7 @@ type commit struct {
 // receipt says that a commit is on disk.
 type receipt struct {
 	ledgerBytes int
-	took        time.Duration
+	perMessage  time.Duration
 }
 
 // Open folds the ledger into a queue, which answers once it runs.
@@ -130,7 +130,7 @@ func (q *Queue) decideLoop(ctx context.Context, commits chan<- commit, committed
 		case done := <-committed:
 			committing, q.compaction.written = false, q.compaction.written+done.ledgerBytes
 			if done.ledgerBytes > 0 {
-				q.state.NoteCommit(done.took)
+				q.state.NoteSync(done.perMessage)
 			}
 		}
 		q.state.SetTime(time.Now())
@@ -161,7 +161,7 @@ func (q *Queue) commitLoop(ctx context.Context, commits <-chan commit, committed
 		if err != nil {
 			return err
 		}
-		done := receipt{size, time.Since(began)}
+		done := receipt{size, time.Since(began) / time.Duration(max(1, c.Draft.Messages()))}
 		if err := q.store.Discard(ctx, c.Discards); err != nil {
 			return err
 		}

@@ -92,7 +92,7 @@ func startEmbedded(dir statedir.Dir, identity statedir.Identity, epoch int, log 
 }
 
 func (b *embedded) connect(user, token string, log hclog.Logger) (*nats.Conn, error) {
-	return nats.Connect("", nats.InProcessServer(b.server), nats.UserInfo(user, token),
+	return nats.Connect("", nats.InProcessServer(b.server), nats.UserInfo(user, token), nats.SyncQueueLen(ledger.SyncQueueLen),
 		nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.Timeout(time.Minute),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("internal connection", "error", err) }))
 }

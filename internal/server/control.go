@@ -93,6 +93,7 @@ func (s *server) keepHouse(ctx context.Context, mayLeave bool) error {
 	case s.role == cramped:
 		return s.lookForRoom()
 	case s.role == worker:
+		tuneCollector()
 		_ = s.Dir.KeepReserve() // where there is no room for it, there may yet be for the work
 	case s.Dir.TurnIsWanted():
 		s.makeWay()

@@ -30,7 +30,7 @@ type external struct {
 
 func reconnecting(log hclog.Logger) []nats.Option {
 	return []nats.Option{
-		nats.MaxReconnects(-1), nats.ReconnectWait(100 * time.Millisecond), nats.PingInterval(2 * time.Second),
+		nats.MaxReconnects(-1), nats.ReconnectWait(100 * time.Millisecond), nats.PingInterval(2 * time.Second), nats.SyncQueueLen(ledger.SyncQueueLen),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("connection to NATS", "error", err) }),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -32,15 +33,16 @@ func Main(m *testing.M, commands map[string]func()) {
 	testscript.Main(isolating{m}, commands)
 }
 
+// OnLoopback, before a command, sets up a new network namespace for it. With 127.0.0.1 as the only address, SLURM could resolve nothing.
+var OnLoopback = []string{"sh", "-c", `ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"`, "sh"}
+
 type isolating struct{ *testing.M }
 
 func (m isolating) Run() int {
 	if os.Getenv(isolated) != "" || exec.Command("unshare", "--net", "--mount", "ip", "link", "set", "lo", "up").Run() != nil {
 		return m.M.Run()
 	}
-	// With 127.0.0.1 as the only address, SLURM can resolve nothing.
-	const script = `ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"`
-	cmd := exec.Command("unshare", append([]string{"--net", "--mount", "sh", "-c", script, "sh"}, os.Args...)...)
+	cmd := exec.Command("unshare", slices.Concat([]string{"--net", "--mount"}, OnLoopback, os.Args)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), isolated+"=1"), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Run(); err != nil {

@@ -76,3 +76,8 @@ def test_the_greedy_neighbour_alone_dies(monkeypatch):
     lines = run("greedy-neighbour", monkeypatch).splitlines()
     assert "ran out of memory" in lines.pop(6)
     assert [line.partition(": ")[2] for line in lines] == ["n_jobs=-2 means 1 of 1"] * 11
+
+
+def test_the_readmes_program():
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    assert output_of(readme.split("```python\n")[1].split("```")[0]) == f"{sum(range(100_000))}\n"

@@ -35,6 +35,9 @@ func (c *Client) Append(ctx context.Context, sweepID, existing int, rows [][]str
 
 // Value returns what a call returned or raised, or nil if its process gave no answer.
 func (c *Client) Value(ctx context.Context, attempt ledger.Attempt) (value []byte, err error) {
+	if attempt.Value != nil {
+		return attempt.Value, nil
+	}
 	err = c.reader.OutputBackward(ctx, ledger.Chain{Task: attempt.Task, Attempt: attempt.Attempt, Last: attempt.Output},
 		func(_ uint64, pieces []ledger.Piece) bool {
 			value = pieces[len(pieces)-1].Value

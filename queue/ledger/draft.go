@@ -54,6 +54,9 @@ func (d *Draft) End() Position {
 // Empty reports whether there is nothing to write.
 func (d *Draft) Empty() bool { return d.End() == d.base }
 
+// Messages is how many there are to write.
+func (d *Draft) Messages() int { return len(d.batches) + len(d.data) }
+
 // Batches yields the ledger's part of the draft, each batch with its sequence.
 func (d *Draft) Batches(yield func(uint64, Batch) bool) {
 	for i, batch := range d.batches {
@@ -89,7 +92,7 @@ func (r Record) roughSize() int {
 	switch {
 	case r.Results != nil:
 		for _, result := range r.Results.Results {
-			size += 40 + len(result.Reason)
+			size += 40 + len(result.Reason) + len(result.Value)
 		}
 	case r.Lease != nil:
 		size += 11 * len(r.Lease.Tasks)

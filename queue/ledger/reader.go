@@ -30,6 +30,7 @@ func Direct(js jetstream.JetStream) Connection {
 // Reader reads committed messages by sequence. They never change, so it caches the latest ones.
 type Reader struct {
 	connection Connection
+	windows    map[string]*window
 	// rows grows only when packs are read again, as they are for rows that run in the order of their needs.
 	everRead *lru.Cache[uint64, bool]
 	rows     *lru.Cache[uint64, sweep.Pack]
@@ -50,7 +51,7 @@ type Attempt struct {
 
 // NewReader returns a reader that goes through the connection.
 func NewReader(connection Connection) *Reader {
-	r := &Reader{connection: connection}
+	r := &Reader{connection: connection, windows: map[string]*window{ledgerStream: {}, dataStream: {}}}
 	r.rows, _ = lru.New[uint64, sweep.Pack](8) // only a size below 1 fails
 	r.everRead, _ = lru.New[uint64, bool](16 * maxRowPacks)
 	r.output, _ = lru.New[uint64, map[attemptKey][]Piece](64)
@@ -68,13 +69,11 @@ func (r *Reader) fetch(ctx context.Context, stream, subject string, seq uint64, 
 
 // get returns one message.
 func (r *Reader) get(ctx context.Context, stream string, seq uint64) ([]byte, error) {
-	messages, err := r.fetch(ctx, stream, ">", seq, 1)
-	if err != nil {
-		return nil, err
-	} else if messages == nil || messages[0].Sequence != seq || len(messages[0].Data) == 0 {
-		return nil, ErrMissing
+	payload, err := r.windows[stream].get(seq, func(count int) ([]*jetstream.RawStreamMsg, error) { return r.fetch(ctx, stream, ">", seq, count) })
+	if err == nil && len(payload) == 0 {
+		err = ErrMissing
 	}
-	return messages[0].Data, nil
+	return payload, err
 }
 
 // Visitor is given batches in order, each with its sequence and its size in bytes.
@@ -103,7 +102,7 @@ func (r *Reader) Outcomes(ctx context.Context, first, last uint64, visit Visitor
 
 func (r *Reader) scan(ctx context.Context, subject string, first, last uint64, visit Visitor) error {
 	for first <= last {
-		messages, err := r.fetch(ctx, ledgerStream, subject, first, int(min(last-first+1, 1000)))
+		messages, err := r.fetch(ctx, ledgerStream, subject, first, int(min(last-first+1, mostFetched)))
 		if err != nil || messages == nil {
 			return err
 		}

@@ -107,7 +107,7 @@ func TestCompactionKeepsExactlyWhatIsStillRead(t *testing.T) {
 	js, options := embedded(t)
 	store, err := Open(t.Context(), js, options)
 	testrig.Must(t, err)
-	reader, lastSweep := NewReader(Direct(js)), 0
+	lastSweep := 0
 	seeded.Check(t, func(t2 *rapid.T) {
 		snapshot := &Snapshot{Oldest: store.End().Ledger + 1, State: []byte(seeded.Text(t2) + ".")}
 		for id := range 4 {
@@ -128,7 +128,7 @@ func TestCompactionKeepsExactlyWhatIsStillRead(t *testing.T) {
 		lastSweep, snapshot.Seq = lastSweep+4, store.End().Ledger
 		testrig.Must(t, store.Compact(t.Context(), snapshot))
 		for seq, want := range needed {
-			if _, err := reader.Batch(t.Context(), seq); (err == nil) != want {
+			if _, err := NewReader(Direct(js)).Batch(t.Context(), seq); (err == nil) != want {
 				t2.Fatalf("batch %d is needed: %t, and reading it gives %v", seq, want, err)
 			}
 		}

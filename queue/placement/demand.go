@@ -28,6 +28,8 @@ type Backlog struct {
 	// Cores is the size of all running pilots together, over which short tasks are spread in
 	// stock. With zero, none are.
 	Cores int
+	// free is scratch: the cores that Place has yet to book.
+	free int
 }
 
 // Demand is a sweep's queued tasks.

@@ -20,9 +20,11 @@ type Grant struct {
 // Place books the backlog on the pilots, changing both, and returns the grants. The fullest pilot
 // is filled first, so that the others empty and can leave.
 func (b *Backlog) Place(pilots []*Pilot) (grants []Grant) {
+	defer func() { b.free = 0 }()
 	free := make(map[*Pilot]int, len(pilots))
 	for _, p := range pilots {
 		free[p] = p.Free()
+		b.free += free[p]
 	}
 	pilots = slices.SortedStableFunc(slices.Values(pilots), func(x, y *Pilot) int { return cmp.Compare(free[x], free[y]) })
 	grant := func(p *Pilot, lane *Lane, k *Kind, tasks int) {
@@ -57,16 +59,24 @@ type granter func(p *Pilot, lane *Lane, k *Kind, tasks int)
 
 // spread works out how many tasks each slot may get without leaving another slot short.
 func (b *Backlog) spread() {
+	cores := 0 // that all short tasks want
+	for i := range b.Demands {
+		for j := range b.Demands[i].Kinds {
+			if k := &b.Demands[i].Kinds[j]; b.Demands[i].Depth > 1 {
+				cores += k.Queued * k.Size.CPUs
+			}
+		}
+	}
 	for i := range b.Demands {
 		d := &b.Demands[i]
 		if d.perSlot = 1; d.Depth <= 1 || b.Cores == 0 {
 			continue
 		}
-		tasks, cores := 0, 0
-		for j := range d.Kinds {
-			tasks, cores = tasks+d.Kinds[j].Queued, cores+d.Kinds[j].Queued*d.Kinds[j].Size.CPUs
-		}
 		if d.perSlot = cores / b.Cores; d.MaxRunning > 0 {
+			tasks := 0
+			for j := range d.Kinds {
+				tasks += d.Kinds[j].Queued
+			}
 			d.perSlot = max(d.perSlot, tasks/d.MaxRunning)
 		}
 		d.perSlot = max(1, min(d.perSlot, d.Depth))
@@ -97,7 +107,7 @@ func (o offer) outranks(other offer) bool {
 
 func (b *Backlog) fill(p *Pilot, grant granter) {
 	for fresh := true; !p.Crowded && p.Free() > 0; {
-		best, rivals := b.bestOffer(p, fresh)
+		best, rivals, theirCores := b.bestOffer(p, fresh)
 		if rivals == 0 {
 			return
 		}
@@ -105,7 +115,10 @@ func (b *Backlog) fill(p *Pilot, grant granter) {
 			p.Hold = Hold{}
 		}
 		k := best.kind
-		slots := min(b.Startable(best.Demand, k), max(1, best.fit/rivals))
+		// It takes its part of all free cores in one place, or each pilot would run a little of every sweep.
+		owed := ((theirCores+b.free)/rivals - best.Cores) / k.Size.CPUs
+		slots := min(b.Startable(best.Demand, k), max(1, best.fit/rivals, min(best.fit, owed)))
+		b.free = max(0, b.free-slots*k.Size.CPUs)
 		tasks := slots
 		if k.ID >= 0 {
 			tasks = min(k.Queued, slots*max(1, best.perSlot))
@@ -123,8 +136,8 @@ func (b *Backlog) fill(p *Pilot, grant granter) {
 	}
 }
 
-// bestOffer returns what the pilot should take next, and how many sweeps of that priority it has room for.
-func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals int) {
+// bestOffer returns what the pilot should take next, and how many sweeps of that priority it has room for, with their cores.
+func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals, cores int) {
 	free := roomBeside(p, p.Lanes)
 	holder, held := b.held(p)
 	var besideHold room
@@ -157,13 +170,13 @@ func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals int) {
 			continue
 		}
 		if rivals++; rivals > 1 && o.Priority > best.Priority {
-			rivals = 1
+			rivals, cores = 1, 0
 		}
-		if rivals == 1 || o.outranks(best) {
+		if cores += o.Cores; rivals == 1 || o.outranks(best) {
 			best = o
 		}
 	}
-	return best, rivals
+	return best, rivals, cores
 }
 
 // fit returns how many tasks of a kind could start in the room.

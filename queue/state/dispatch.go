@@ -12,13 +12,15 @@ import (
 )
 
 const (
-	// A pilot may stock leastStock of work for each slot or, on a slow disk, enough for commitsInStock commits.
-	leastStock     = 50 * time.Millisecond
-	commitsInStock = 8
-	mostStock      = 2 * time.Second
+	// A pilot may stock leastStock of work for each slot or, on a slow disk, enough for syncsInStock syncs.
+	leastStock   = 50 * time.Millisecond
+	syncsInStock = 12
+	mostStock    = 2 * time.Second
 	// A task that has waited for patienceInStocks times as long is handed back.
 	patienceInStocks = 5
 	maxDepth         = 1000
+	// mostInStock is for all pilots together, as the server holds each such task several times over.
+	mostInStock = 200_000
 	// leaseBytes bounds the size of a lease's message, at taskBytes plus its row for each task.
 	leaseBytes = 1 << 20
 	taskBytes  = 64
@@ -28,6 +30,7 @@ const (
 type agenda struct {
 	pilots   []*pilotState
 	everyone bool
+	ticks    int
 	cores    int // of all running pilots, when everyone was last looked at
 	// kinds is reused, as a sweep can have thousands.
 	kinds []placement.Kind
@@ -49,12 +52,19 @@ func (s *State) Dispatch() {
 	if everyone {
 		pilots = s.pilotsInOrder()
 	}
-	pilots = slices.DeleteFunc(pilots, func(pilot *pilotState) bool {
-		return pilot.Phase != ledger.Running || pilot.session == "" || s.isBad(pilot.Site())
-	})
 	if len(pilots) == 0 {
 		return
 	}
+	backlog := s.backlog(&s.agenda.kinds)
+	if len(backlog.Demands) == 0 { // whatever queues a task puts everyone on the agenda again
+		for _, pilot := range pilots {
+			pilot.hold = placement.Hold{}
+		}
+		return
+	}
+	pilots = slices.DeleteFunc(pilots, func(pilot *pilotState) bool {
+		return pilot.Phase != ledger.Running || pilot.session == "" || s.isBad(pilot.Site())
+	})
 	places, cores := make([]*placement.Pilot, len(pilots)), 0
 	for i, pilot := range pilots {
 		places[i], cores = new(s.place(pilot)), cores+pilot.Size.CPUs
@@ -62,7 +72,6 @@ func (s *State) Dispatch() {
 	if everyone {
 		s.agenda.cores = cores
 	}
-	backlog := s.backlog(&s.agenda.kinds)
 	backlog.Cores = s.agenda.cores
 	backlog.SaveShared()
 	for _, grant := range backlog.Place(places) {
@@ -199,13 +208,14 @@ func (sw *sweepState) likelyRuntime(limit time.Duration) time.Duration {
 	return limit
 }
 
-// NoteCommit takes in how long a commit took.
-func (s *State) NoteCommit(took time.Duration) {
-	s.commitTime += (min(took, mostStock) - s.commitTime) / 8
+// NoteSync takes in how long a message took to reach the disk. A slow one counts for little: a busy
+// server is slow too, and more stock would only make it busier.
+func (s *State) NoteSync(took time.Duration) {
+	s.syncTime = min(took, s.syncTime+(min(took, mostStock)-s.syncTime)/8)
 }
 
 func (s *State) stockTime() time.Duration {
-	return min(max(leastStock, commitsInStock*s.commitTime), mostStock)
+	return min(max(leastStock, syncsInStock*s.syncTime), mostStock)
 }
 
 // depth is how many tasks a pilot may hold for each slot. Tasks that must run at most once never
@@ -214,7 +224,7 @@ func (s *State) depth(sw *sweepState) int {
 	if sw.runtimes.count == 0 || sw.terms.Limits.Reruns == 0 || s.sharesResources(sw) {
 		return 1
 	}
-	return int(min(maxDepth, 1+s.stockTime()/max(sw.runtimes.recent, time.Microsecond)))
+	return int(min(maxDepth, time.Duration(2+mostInStock/max(1, s.agenda.cores)), 1+s.stockTime()/max(sw.runtimes.recent, time.Microsecond)))
 }
 
 func (s *State) sharesResources(sw *sweepState) bool {

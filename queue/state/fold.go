@@ -198,6 +198,7 @@ func (s *State) applyRemove(sw *sweepState) {
 func (s *State) applyLease(at time.Time, r *ledger.Lease) {
 	sw := s.sweeps[r.Sweep]
 	lease := &leaseState{id: r.ID, sweep: sw, pilot: s.pilots[r.Pilot], class: r.Class, needs: sw.needs[r.Class], booked: r.Booked, granted: at}
+	lease.tasks = make([]heldTask, 0, r.Tasks.Count())
 	for position := range r.Tasks.All {
 		t := sw.tasks.get(position)
 		sw.set(position, newTask(sweep.Running, t.attempts()+1, t.record()))
@@ -330,7 +331,7 @@ func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState
 	pilot := s.pilots[r.ID]
 	if pilot == nil {
 		pilot = &pilotState{leases: map[int]*leaseState{}, followers: map[taskRef]bool{}, served: map[int]float64{}, history: s.historyOf(r.Pool)}
-		s.pilots[r.ID] = pilot
+		s.pilots[r.ID], s.byAge = pilot, append(s.byAge, pilot)
 		s.lastPilot++
 	}
 	if pilot.Phase == ledger.Pending {
@@ -348,6 +349,7 @@ func (s *State) applyPilot(at time.Time, r *ledger.Pilot) (changed []*sweepState
 	if r.Phase == ledger.Gone {
 		s.spent += coreHours(r, at)
 		delete(s.pilots, r.ID)
+		s.byAge = slices.DeleteFunc(s.byAge, func(other *pilotState) bool { return other == pilot })
 	}
 	return changed
 }

@@ -16,22 +16,26 @@ const (
 	failureBudget = 10 * time.Hour
 	// Interruptions are free, but a task that signals its own pilot must not go round for ever.
 	maxInterruptions = 100
+	// A value up to smallValue bytes stays in its result, which spares a sync and a read.
+	smallValue = 128
 )
 
-// recordResults decides what becomes of tasks whose attempts have ended.
+// recordResults decides what becomes of tasks whose attempts have ended. It keeps the results.
 func (s *State) recordResults(lease *leaseState, results []sweep.Result) {
 	sw := lease.sweep
-	accepted := make([]sweep.Result, 0, len(results))
+	accepted := results[:0]
 	mayBlame := sync.OnceValue(func() bool { return s.mayBlame(lease) })
 	for _, result := range results {
 		held := lease.held(result.Task)
 		if held == nil {
 			continue
 		}
-		if result.Value != nil && !sw.removed {
-			s.storePiece(lease, held, ledger.Piece{Value: result.Value})
+		if len(result.Value) > smallValue {
+			if !sw.removed {
+				s.storePiece(lease, held, ledger.Piece{Value: result.Value})
+			}
+			result.Value = nil
 		}
-		result.Value = nil
 		result.Attempt, result.Output, result.Previous = held.attempt, held.output, sw.tasks.get(result.Task).record()
 		if held.void {
 			result.Next, result.Reason = sweep.Cancelled, "cancelled"

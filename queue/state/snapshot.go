@@ -1,6 +1,8 @@
 package state
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -126,15 +128,42 @@ type leaseImage struct {
 	leaseState
 	sweep int
 	pilot string
-	tasks []saved[heldTask, *heldTask]
+	tasks heldTasks
 }
 
 func (i *leaseImage) fields() fields {
 	return fields{&i.id, &i.sweep, &i.pilot, &i.class, &i.needs, &i.booked, &i.granted, &i.tasks}
 }
 
-func (t *heldTask) fields() fields {
-	return fields{&t.position, &t.attempt, &t.void, &t.output, &t.outputSize}
+// heldTasks are saved as five varints for each that is not closed, since there can be a million.
+type heldTasks []heldTask
+
+func (tasks heldTasks) MarshalBinary() (data []byte, err error) {
+	for _, t := range tasks {
+		void := uint64(0)
+		if t.closed {
+			continue
+		} else if t.void {
+			void = 1
+		}
+		for _, n := range [...]uint64{uint64(t.position), uint64(t.attempt), void, t.output, uint64(t.outputSize)} {
+			data = binary.AppendUvarint(data, n)
+		}
+	}
+	return data, nil
+}
+
+func (tasks *heldTasks) UnmarshalBinary(data []byte) (err error) {
+	for reader := bytes.NewReader(data); reader.Len() > 0; {
+		var n [5]uint64
+		for i := range n {
+			if n[i], err = binary.ReadUvarint(reader); err != nil {
+				return err
+			}
+		}
+		*tasks = append(*tasks, heldTask{position: int(n[0]), attempt: int(n[1]), void: n[2] == 1, output: n[3], outputSize: int64(n[4])})
+	}
+	return nil
 }
 
 // Save returns a snapshot of all that has been taken. Nothing may have been decided since.
@@ -149,12 +178,8 @@ func (s *State) Save() *ledger.Snapshot {
 		}
 	}
 	for _, lease := range inOrder(s.leases) {
-		one := &leaseImage{leaseState: *lease, sweep: lease.sweep.id, pilot: lease.pilot.ID}
-		for held := range lease.holding {
-			add(&one.tasks, held)
-		}
 		needed[lease.sweep.id] = lease.sweep
-		add(&i.leases, one)
+		add(&i.leases, &leaseImage{leaseState: *lease, sweep: lease.sweep.id, pilot: lease.pilot.ID, tasks: lease.tasks})
 	}
 	for _, sw := range inOrder(needed) {
 		add(&i.sweeps, sw.image())
@@ -223,7 +248,7 @@ func Restore(snapshot []byte, end ledger.Position) (*State, error) {
 		for _, lane := range one.value.lanes {
 			pilot.lanes = append(pilot.lanes, placement.Lane(*lane.value))
 		}
-		s.pilots[pilot.ID] = pilot
+		s.pilots[pilot.ID], s.byAge = pilot, append(s.byAge, pilot)
 	}
 	for _, one := range i.sweeps {
 		s.restoreSweep(one.value)
@@ -231,9 +256,7 @@ func Restore(snapshot []byte, end ledger.Position) (*State, error) {
 	for _, one := range i.leases {
 		lease := &one.value.leaseState
 		lease.sweep, lease.pilot, lease.open = s.sweeps[one.value.sweep], s.pilots[one.value.pilot], len(one.value.tasks)
-		for _, held := range one.value.tasks {
-			lease.tasks = append(lease.tasks, *held.value)
-		}
+		lease.tasks = one.value.tasks
 		s.leases[lease.id], lease.sweep.leases[lease.id], lease.pilot.leases[lease.id] = lease, lease, lease
 	}
 	maps.DeleteFunc(s.sweeps, func(_ int, sw *sweepState) bool { return sw.removed })

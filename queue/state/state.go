@@ -27,6 +27,7 @@ type State struct {
 	// active holds the sweeps that have unfinished tasks, so that dispatch need not visit the rest.
 	active   map[int]*sweepState
 	pilots   map[string]*pilotState
+	byAge    []*pilotState
 	leases   map[int]*leaseState
 	pauses   map[string]ledger.PoolPause
 	badNodes map[string]badNode
@@ -50,11 +51,11 @@ type State struct {
 	agenda  agenda
 	disk    wire.Disk
 	closing bool
-	// commitTime is how long a commit usually takes.
-	commitTime time.Duration
-	uploads    map[string]*upload
-	owners     map[string]owner
-	outcome    Outcome
+	// syncTime is how long a write takes at best.
+	syncTime time.Duration
+	uploads  map[string]*upload
+	owners   map[string]owner
+	outcome  Outcome
 }
 
 // Outcome is what decisions have produced. Nothing in it may be acted on before Draft is committed.
@@ -171,7 +172,9 @@ func (s *State) SetTime(now time.Time) { s.now = now }
 
 // Tick makes the decisions that the passing of time calls for. It is due a few times a second.
 func (s *State) Tick() {
-	s.agenda.everyone = true
+	// Time changes little about where tasks fit, and looking at thousands of pilots takes long.
+	s.agenda.ticks++
+	s.agenda.everyone = s.agenda.everyone || s.agenda.ticks%(1+len(s.pilots)/500) == 0
 	s.expireBans()
 	s.expireOwners()
 	for _, sw := range inOrder(s.active) {
@@ -212,7 +215,11 @@ func (s *State) order(pilot *pilotState, order wire.Order, rows sweep.Rows) {
 
 // held finds a task that the lease still holds.
 func (l *leaseState) held(position int) *heldTask {
-	i, found := slices.BinarySearchFunc(l.tasks, position, func(t heldTask, position int) int { return t.position - position })
+	i := position - l.tasks[0].position // as it is in a lease without gaps
+	found := i >= 0 && i < len(l.tasks) && l.tasks[i].position == position
+	if !found {
+		i, found = slices.BinarySearchFunc(l.tasks, position, func(t heldTask, position int) int { return t.position - position })
+	}
 	if !found || l.tasks[i].closed {
 		return nil
 	}
@@ -246,8 +253,4 @@ func inOrder[K cmp.Ordered, V any](byKey map[K]V) []V {
 }
 
 // pilotsInOrder returns the pilots, oldest first.
-func (s *State) pilotsInOrder() []*pilotState {
-	return slices.SortedFunc(maps.Values(s.pilots), func(a, b *pilotState) int {
-		return cmp.Or(len(a.ID)-len(b.ID), cmp.Compare(a.ID, b.ID))
-	})
-}
+func (s *State) pilotsInOrder() []*pilotState { return slices.Clone(s.byAge) }

@@ -82,7 +82,7 @@ type Result struct {
 	NextMem int64 `cbor:"11,keyasint,omitempty"`
 	// Continues says that earlier attempts did part of the work.
 	Continues bool `cbor:"12,keyasint,omitempty"`
-	// Value is what a call returned or raised, on its way to the server, which stores it as the last piece of output.
+	// Value is what a call returned or raised, if that is small. The server stores any other as the last piece of output.
 	Value []byte `cbor:"13,keyasint,omitempty"`
 	// CPU is the processor time of a command that ran for a second or more.
 	CPU time.Duration `cbor:"14,keyasint,omitempty"`
@@ -112,6 +112,14 @@ func (s Spans) Add(position int) Spans {
 		return s
 	}
 	return append(s, Span{First: position, End: position + 1})
+}
+
+// Count is the number of positions.
+func (s Spans) Count() (n int) {
+	for _, span := range s {
+		n += span.End - span.First
+	}
+	return n
 }
 
 // All yields each position.

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"time"
 
+	"scaler/queue/ledger"
+
 	"github.com/nats-io/nats.go"
 )
 
@@ -67,7 +69,7 @@ func Dial(ctx context.Context, accessFile, name string) (*Conn, error) {
 			access.PID, access.Host, access.Protocol, Protocol, ErrOtherProtocol)
 	}
 	options := []nats.Option{
-		nats.Name(name), nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(10 * time.Second), nats.SkipHostLookup(),
+		nats.Name(name), nats.SyncQueueLen(ledger.SyncQueueLen), nats.NoReconnect(), nats.Timeout(dialTimeout), nats.PingInterval(10 * time.Second), nats.SkipHostLookup(),
 		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, _ error) { conn.Close() }),
 	}
 	conn := &Conn{Epoch: access.Epoch}
