@@ -139,21 +139,21 @@ func (a *Autoscaler) await(ctx context.Context, quiet, wake <-chan time.Time) bo
 // plan decides on the queue's own goroutine, so that no lease can fall between a look and an action.
 // The pilots that it requests are on disk when it returns, and only then may their jobs be submitted.
 func (a *Autoscaler) plan() {
-	snapshot := Snapshot{Policy: a.Policy, Cautions: map[string]Caution{}, Closing: a.closing}
+	situation := Situation{Policy: a.Policy, Cautions: map[string]Caution{}, Closing: a.closing}
 	for _, pool := range a.pools {
-		snapshot.Cautions[pool.Name] = pool.health.caution()
+		situation.Cautions[pool.Name] = pool.health.caution()
 	}
 	var decision Decision
 	a.do(func(s *state.State) {
-		snapshot.Snapshot = s.Snapshot()
-		decision = Plan(snapshot, time.Now())
+		situation.Outlook = s.Outlook()
+		decision = Plan(situation, time.Now())
 		for _, action := range decision.Actions {
 			if pilots := action.Apply(s, a.JobPrefix); pilots != nil {
 				pool := a.pool(action.Pool)
 				pool.scheduler.enqueue(pool, pilots, action.Exclude)
 			}
 		}
-		if a.pilots = snapshot.Pilots; len(decision.Actions) > 0 {
+		if a.pilots = situation.Pilots; len(decision.Actions) > 0 {
 			a.pilots = s.Pilots()
 		}
 		statuses := make([]wire.Pool, len(a.pools))
@@ -170,8 +170,8 @@ func (a *Autoscaler) plan() {
 		a.Log.Info(string(action.Verb), "pool", action.Pool, "pilots", what, "reason", action.Reason)
 		a.Queue.Note(wire.Decision{At: time.Now().Unix(), Pool: action.Pool, Verb: string(action.Verb), Pilots: max(action.Count, 1), Reason: action.Reason})
 		if action.Misfit {
-			i := slices.IndexFunc(snapshot.Pilots, func(pilot state.PilotView) bool { return pilot.ID == action.Pilot })
-			a.pool(action.Pool).misfit(snapshot.Pilots[i].Pilot, action.Reason)
+			i := slices.IndexFunc(situation.Pilots, func(pilot state.PilotView) bool { return pilot.ID == action.Pilot })
+			a.pool(action.Pool).misfit(situation.Pilots[i].Pilot, action.Reason)
 		}
 	}
 }

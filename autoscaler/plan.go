@@ -28,9 +28,9 @@ type Caution struct {
 	FullSize bool
 }
 
-// Snapshot is all that a plan depends on.
-type Snapshot struct {
-	state.Snapshot
+// Situation is all that a plan depends on.
+type Situation struct {
+	state.Outlook
 	Policy   Policy
 	Cautions map[string]Caution
 	// Closing says that every pilot must go.
@@ -69,7 +69,7 @@ type Decision struct {
 }
 
 type planner struct {
-	Snapshot
+	Situation
 	now      time.Time
 	decision Decision
 	// kept are the pending and running pilots that no action has been taken against.
@@ -85,8 +85,8 @@ type planner struct {
 
 // Plan sizes the pools by packing: it places the queued tasks on running pilots, then on pending
 // ones, then on imagined ones, by the rule that the queue itself uses.
-func Plan(snapshot Snapshot, now time.Time) Decision {
-	p := &planner{Snapshot: snapshot, now: now, decision: Decision{Reasons: map[string]string{}}, lasting: map[int]int{}, workLeft: map[int]time.Duration{}}
+func Plan(situation Situation, now time.Time) Decision {
+	p := &planner{Situation: situation, now: now, decision: Decision{Reasons: map[string]string{}}, lasting: map[int]int{}, workLeft: map[int]time.Duration{}}
 	p.Backlog = p.Backlog.Clone()
 	for _, pilot := range p.Pilots {
 		if pilot.Phase <= ledger.Running {
@@ -107,7 +107,7 @@ func Plan(snapshot Snapshot, now time.Time) Decision {
 	p.countKept()
 	p.discount()
 	wishes := p.imagine()
-	p.measureWork(snapshot.Backlog)
+	p.measureWork(situation.Backlog)
 	kept := len(p.kept)
 	if p.makeRoom(); len(p.kept) == kept {
 		p.giveWay()

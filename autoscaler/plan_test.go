@@ -50,9 +50,9 @@ func (b *bench) plan(after time.Duration) Decision {
 	b.now = b.now.Add(after)
 	b.SetTime(b.now)
 	b.Dispatch()
-	snapshot := Snapshot{Snapshot: b.Snapshot(), Policy: b.policy}
-	decision := Plan(snapshot, b.now)
-	if again := Plan(snapshot, b.now); !reflect.DeepEqual(decision, again) {
+	situation := Situation{Outlook: b.Outlook(), Policy: b.policy}
+	decision := Plan(situation, b.now)
+	if again := Plan(situation, b.now); !reflect.DeepEqual(decision, again) {
 		b.Fatalf("%+v, and then %+v", decision, again)
 	}
 	for _, action := range decision.Actions {

@@ -28,7 +28,7 @@ var peerRules = []struct {
 
 // view is what a peer knows, with the actions that it has taken.
 type view struct {
-	autoscaler.Snapshot
+	autoscaler.Situation
 	autoscaler.Decision
 	pool          autoscaler.Pool
 	pending, idle []state.PilotView
@@ -40,12 +40,12 @@ type view struct {
 // every makes a rule that looks at most so often.
 func every(period time.Duration, decide func(*view, time.Time)) simulate.Rule {
 	var last time.Time
-	return func(snapshot autoscaler.Snapshot, now time.Time) autoscaler.Decision {
+	return func(situation autoscaler.Situation, now time.Time) autoscaler.Decision {
 		if now.Sub(last) < period {
 			return autoscaler.Decision{}
 		}
 		last = now
-		v := &view{Snapshot: snapshot, pool: snapshot.Policy.Pools[0]}
+		v := &view{Situation: situation, pool: situation.Policy.Pools[0]}
 		for _, pilot := range v.Pilots {
 			if pilot.Phase == ledger.Pending {
 				v.pending = append(v.pending, pilot)

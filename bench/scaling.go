@@ -84,7 +84,7 @@ func replayAll(name string, played simulate.Site, rule func() simulate.Rule) err
 	return nil
 }
 
-// planningTime measures a snapshot and a plan, as the server makes them.
+// planningTime measures a situation and a plan, as the server makes them.
 func planningTime(*site) error {
 	const pilots = 1000
 	policy, err := server.Imagine(configs.Choices{Flags: configs.Given{"max-nodes": fmt.Sprint(2 * pilots), "node-cpus": "32"}})
@@ -106,7 +106,7 @@ func planningTime(*site) error {
 	s.Dispatch()
 	return report(figure{"a million queued, 1,000 pilots, 1,000 more", "ms", func() (float64, error) {
 		took, err := seconds(func() error {
-			if n := len(autoscaler.Plan(autoscaler.Snapshot{Snapshot: s.Snapshot(), Policy: policy}, now).Actions); n != pilots {
+			if n := len(autoscaler.Plan(autoscaler.Situation{Outlook: s.Outlook(), Policy: policy}, now).Actions); n != pilots {
 				return fmt.Errorf("it asked for %d pilots", n)
 			}
 			return nil

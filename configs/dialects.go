@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"scaler/adapters/custom"
@@ -30,14 +29,6 @@ var lsfSettings = []setting[lsf.Settings]{
 		s.ScriptAsArgument, err = parseTruth(text)
 		return err
 	}},
-}
-
-func parseTruth(text string) (bool, error) {
-	value, err := strconv.ParseBool(strings.NewReplacer("yes", "true", "no", "false").Replace(strings.ToLower(text)))
-	if err != nil {
-		return false, fmt.Errorf("%q is neither true nor false", text)
-	}
-	return value, nil
 }
 
 var customSettings = []setting[custom.Settings]{

@@ -17,7 +17,7 @@ const (
 	snapshotAge = 5 * time.Minute
 )
 
-// compaction decides when to take a snapshot. Writing them never costs much more than the ledger itself.
+// compaction decides when to take a snapshot. The larger they are, the rarer.
 type compaction struct {
 	// Since the last snapshot: the bytes that were written to the ledger, and those that removed sweeps have left in it.
 	written, freed int
@@ -27,7 +27,7 @@ type compaction struct {
 
 func (c *compaction) due() bool {
 	return c.written >= max(replayBytes, 4*c.snapshotSize) || c.freed >= max(worthFreeing, c.snapshotSize) ||
-		c.written > c.snapshotSize && time.Since(c.last) >= snapshotAge
+		c.written > c.snapshotSize/8 && time.Since(c.last) >= snapshotAge
 }
 
 // snapshotIfDue returns a snapshot of the state, right after the outcome has been taken from it, or nil.
@@ -39,3 +39,6 @@ func (q *Queue) snapshotIfDue(taken state.Outcome) *ledger.Snapshot {
 	q.compaction = compaction{snapshotSize: len(snapshot.State), last: time.Now()}
 	return snapshot
 }
+
+// Compact has a snapshot taken, if much has happened since the last. A queue that is stopped next still finishes it.
+func (q *Queue) Compact() error { return q.do(func() { q.compaction.last = time.Time{} }) }

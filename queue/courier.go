@@ -53,7 +53,8 @@ func (c *courier) create(ctx context.Context, session wire.Session, ackDeadline 
 	}
 	c.open[session] = true
 	_, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Name: wire.Consumer, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackDeadline,
+		Name: wire.Consumer, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackDeadline + ackDeadline/10, // silence counts from the last sign of life, which came before any cut
+
 		MaxDeliver: 1, MaxAckPending: -1, InactiveThreshold: ackDeadline,
 	})
 	return err

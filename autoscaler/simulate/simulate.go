@@ -38,7 +38,7 @@ type Site struct {
 }
 
 // Rule decides as autoscaler.Plan does.
-type Rule func(autoscaler.Snapshot, time.Time) autoscaler.Decision
+type Rule func(autoscaler.Situation, time.Time) autoscaler.Decision
 
 // Result is what a replay took. Jobs are held from their start to their end, and idle unless a task that succeeds uses them.
 type Result struct {
@@ -93,16 +93,16 @@ func Run(tasks []Task, site Site, rule Rule) (Result, error) {
 		}
 		r.state.Tick()
 		r.dispatch()
-		snapshot := autoscaler.Snapshot{Snapshot: r.state.Snapshot(), Policy: site.Policy}
-		actions := rule(snapshot, r.now).Actions
+		situation := autoscaler.Situation{Outlook: r.state.Outlook(), Policy: site.Policy}
+		actions := rule(situation, r.now).Actions
 		for _, action := range actions {
 			r.act(action)
 		}
 		r.dispatch()
-		if quiet++; len(actions) > 0 || len(snapshot.Backlog.Demands) > 0 && r.state.HasPilots() {
+		if quiet++; len(actions) > 0 || len(situation.Backlog.Demands) > 0 && r.state.HasPilots() {
 			quiet = 0
 		}
-		if !r.advance(snapshot, quiet) {
+		if !r.advance(situation, quiet) {
 			break
 		}
 	}
@@ -117,19 +117,19 @@ func Run(tasks []Task, site Site, rule Rule) (Result, error) {
 }
 
 // advance moves to the next event or, while a rule may be counting seconds, to its next look. It is false at the end.
-func (r *replay) advance(snapshot autoscaler.Snapshot, quiet int) bool {
+func (r *replay) advance(situation autoscaler.Situation, quiet int) bool {
 	const patience = 10 // looks
 	step, floor := time.Duration(0), 0
 	for _, pool := range r.Policy.Pools {
 		floor += pool.MinNodes
 	}
-	idle := slices.ContainsFunc(snapshot.Pilots, func(p state.PilotView) bool { return len(p.Place.Lanes) == 0 && p.Phase == ledger.Running })
+	idle := slices.ContainsFunc(situation.Pilots, func(p state.PilotView) bool { return len(p.Place.Lanes) == 0 && p.Phase == ledger.Running })
 	switch {
 	case r.result.Unfinished == 0 && len(r.pilots) <= floor:
 		return false
-	case quiet < patience && len(snapshot.Backlog.Demands) == 0, idle && len(r.pilots) > floor, quiet < patience && len(r.pilots) == 0:
+	case quiet < patience && len(situation.Backlog.Demands) == 0, idle && len(r.pilots) > floor, quiet < patience && len(r.pilots) == 0:
 		step = time.Second
-	case len(snapshot.Backlog.Demands) > 0 && len(r.pilots) > 0:
+	case len(situation.Backlog.Demands) > 0 && len(r.pilots) > 0:
 		step = 5 * time.Second
 	case len(r.events.list) == 0 || floor > 0 && r.events.submissions == 0 && !r.state.HasWork():
 		return false

@@ -43,18 +43,18 @@ type outcome struct {
 func play(t rapid.TB, tasks []Task, site Site) outcome {
 	t.Helper()
 	o := outcome{pilotsAt: map[time.Duration]int{}}
-	result, err := Run(tasks, site, func(snapshot autoscaler.Snapshot, now time.Time) autoscaler.Decision {
+	result, err := Run(tasks, site, func(situation autoscaler.Situation, now time.Time) autoscaler.Decision {
 		at, pending := now.Sub(time.Unix(0, 0)), 0
-		if len(snapshot.Pilots) > site.Policy.MaxNodes || at > 10_000*time.Hour {
-			t.Fatalf("after %s it holds %d pilots", at, len(snapshot.Pilots))
+		if len(situation.Pilots) > site.Policy.MaxNodes || at > 10_000*time.Hour {
+			t.Fatalf("after %s it holds %d pilots", at, len(situation.Pilots))
 		}
-		for _, pilot := range snapshot.Pilots {
+		for _, pilot := range situation.Pilots {
 			if pilot.Phase == ledger.Pending {
 				pending++
 			}
 		}
-		o.mostPending, o.pilotsAt[at.Truncate(time.Minute)] = max(o.mostPending, pending), len(snapshot.Pilots)
-		decision := autoscaler.Plan(snapshot, now)
+		o.mostPending, o.pilotsAt[at.Truncate(time.Minute)] = max(o.mostPending, pending), len(situation.Pilots)
+		decision := autoscaler.Plan(situation, now)
 		for _, action := range decision.Actions {
 			if action.Verb == autoscaler.Request {
 				o.requests = append(o.requests, request{action.Job, at})

@@ -192,7 +192,11 @@ def prepare(tool: Tool, name: str, kind: str) -> Callable[[int], Callable[[], ob
     works: dict[str, Callable[[], Work]] = {
         "map": lambda: lambda count: list(tool.map(nothing, range(count))),
         "submit": lambda: lambda count: [future.result() for future in [tool.submit(nothing, i) for i in range(count)]],
-        "trip": lambda: lambda count: [list(tool.map(nothing, [0])) if name == "HyperQueue" else tool.submit(nothing, 0).result() for _ in range(count)],
+        "trip": lambda: (
+            lambda count: [
+                list(tool.map(nothing, [0])) if name == "HyperQueue" else tool.submit(nothing, 0).result() for _ in range(count)
+            ]
+        ),
         "arguments": lambda: lambda count: [f.result() for f in [tool.submit(pick, ones(0) * i, 0) for i in range(count)]],
         "results": lambda: lambda count: list(tool.map(ones, range(count))),
         "shared": lambda: over_shared(tool),

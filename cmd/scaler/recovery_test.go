@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"scaler/internal/statedir"
 	"scaler/internal/testrig"
 	"scaler/internal/testrig/fake"
+	"scaler/queue/ledger"
 )
 
 func signal(t *testing.T, pid int, signal syscall.Signal) {
@@ -181,10 +183,16 @@ func TestReadersLetAServerHaveTheDirectoryThatItWasPromised(t *testing.T) {
 	}
 }
 
-// The fixture was written by the first release, and must never be made again. Its key guards nothing.
-func TestAStateDirectoryOfFormat1OpensWhole(t *testing.T) {
+// Each fixture was written by the release of its format, and must never be made again. Their keys guard nothing.
+func TestAStateDirectoryOfEachFormatOpensWhole(t *testing.T) {
+	for format := 1; format <= ledger.Format; format++ {
+		t.Run(strconv.Itoa(format), func(t *testing.T) { openFixture(t, fmt.Sprintf("testdata/format%d.tar.gz", format)) })
+	}
+}
+
+func openFixture(t *testing.T, path string) {
 	u := local(t, "SCALER_NODE_CPUS=4")
-	fixture, err := filepath.Abs("testdata/format1.tar.gz")
+	fixture, err := filepath.Abs(path)
 	testrig.Must(t, err)
 	u.Spawn("tar", "--no-same-owner", "-xzf", fixture).Expect(0)
 	if got := u.OK("logs", "table"); got != "a, b 1\nc 2\n" || !strings.Contains(u.OK("tasks", "table", "--csv"), `"a, b"`) {
@@ -198,5 +206,16 @@ func TestAStateDirectoryOfFormat1OpensWhole(t *testing.T) {
 	u.Start("wait", "follower").Expect(0, "3 done")
 	if got := u.OK("logs", "held") + u.OK("logs", "follower"); got != "kept 1\nkept 2\nkept 3\n1\n2\n3\n" {
 		t.Errorf("its queued tasks printed %q", got)
+	}
+	if !strings.Contains(path, "format1") { // these ran when their server and pilot were killed
+		if u.OK("wait", "running"); u.OK("logs", "running:1", "--attempt=1")+u.OK("logs", "later") != "first\nafter the snapshot\n" {
+			t.Error("what came before the snapshot or after it is lost")
+		}
+	}
+	u.OK("run", "--name=churn", array(1500), "true")
+	u.OK("rm", "churn") // which compacts the ledger
+	u.OK("down")
+	if got := u.OK("logs", "table") + u.OK("logs", "failed:2", "--stderr", "--attempt=1"); got != "a, b 1\nc 2\noops\n" {
+		t.Errorf("after a snapshot its output is %q", got)
 	}
 }

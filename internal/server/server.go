@@ -67,6 +67,9 @@ type term struct {
 	closing     bool
 }
 
+// worthASnapshot is how long a server must have run to end with one, which damage at rest then cannot undo.
+const worthASnapshot = 10 * time.Second
+
 type part struct {
 	stop   context.CancelFunc
 	result chan error
@@ -277,6 +280,9 @@ func (s *server) startWorking() error {
 
 // close stops the parts, the last first, and returns the error that began it all.
 func (s *server) close(cause error) (err error) {
+	if cause == nil && s.scaler != nil && time.Since(s.info.Since) >= worthASnapshot && !s.lock.Lost() {
+		_ = s.queue.Compact() // a queue that has stopped says why below
+	}
 	for _, p := range slices.Backward(s.parts) {
 		p.stop()
 		err = cmp.Or(<-p.result, err)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 
 	"scaler/internal/dashboard"
 	"scaler/queue/client"
@@ -15,6 +16,9 @@ const OpenDashboard wire.Method[int, dashboard.Address] = "server.dashboard"
 func (s *server) openWeb(ctx context.Context, port int) (dashboard.Address, error) {
 	if s.web != nil && (port == 0 || port == s.web.Port) {
 		return s.web.Address, nil
+	}
+	if configured := s.setup.cluster.HTTPPort; configured != 0 && port != configured && s.web != nil && s.web.Port == configured {
+		return dashboard.Address{}, fmt.Errorf("the server has it on port %d (--http-port): leave out --port, or add --foreground", configured)
 	}
 	dial := func(ctx context.Context) (*wire.Conn, error) { return wire.Dial(ctx, s.Dir.AccessFile(), "dashboard") }
 	conn, err := dial(ctx)

@@ -161,18 +161,21 @@ func (l *Link) pull(ctx context.Context, conn *wire.Conn, session wire.Session, 
 		return err
 	}
 	closed := conn.StatusChanged(nats.CLOSED)
-	beat := ackDeadline / 6
-	request, _ := json.Marshal(map[string]any{"batch": 1 << 20, "expires": 2 * beat}) // plain numbers cannot fail
+	const beats = 6
+	request, _ := json.Marshal(map[string]any{"batch": 1 << 20, "expires": 2 * ackDeadline}) // plain numbers cannot fail
 	subject := fmt.Sprintf("$JS.API.CONSUMER.MSG.NEXT.%s.%s", session.Name(), wire.Consumer)
-	ticker := time.NewTicker(beat)
+	ticker := time.NewTicker(ackDeadline / beats)
 	defer ticker.Stop()
-	for err = conn.PublishRequest(subject, inbox, request); err == nil; {
+	err = conn.PublishRequest(subject, inbox, request)
+	for beat := 0; err == nil; {
 		select {
 		case message := <-orders:
 			err = l.receive(ctx, message, reader)
 		case <-ticker.C:
 			l.markInProgress()
-			err = conn.PublishRequest(subject, inbox, request)
+			if beat++; beat%beats == 0 {
+				err = conn.PublishRequest(subject, inbox, request)
+			}
 		case <-closed:
 			err = nats.ErrConnectionClosed
 		case <-ctx.Done():

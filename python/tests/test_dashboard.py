@@ -42,7 +42,9 @@ def test_a_sweep_from_its_submission_to_its_retry(page):
     assert "token" not in page.url
 
     wait = 'until [ -e "$1" ]; do sleep 0.1; done'
-    script = f"await() {{ {wait}; }}; echo {{v}}; await more; echo later; await go; [ -e fixed ] || {{ echo {{v}} $$ >&2; exit 3; }}"
+    script = (
+        f"await() {{ {wait}; }}; echo {{v}}; await more; echo later; await go; [ -e fixed ] || {{ echo {{v}} $$ >&2; exit 3; }}"
+    )
     scaler("submit", "--name=fit", f"--param=v={MARKUP},{MARKUP}!,{MARKUP}", "--shell", script)
     expect(page.locator("#decisions")).to_contain_text("Requested 1 pilot")
     expect(page.locator("#history .line.pilots")).to_have_count(1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 import numpy as np
-from conftest import ON_LAB, eventually, scaler, status
+from conftest import ON_LAB, eventually, output_of, scaler, status
 from jupyter_client.manager import run_kernel
 from nbclient import NotebookClient
 

@@ -39,49 +39,39 @@ func (t Task) Why() string {
 }
 
 // Tasks visits, in order, the tasks in the spans that are in any of the states, or in any state if none is given.
-func (c *Client) Tasks(ctx context.Context, d wire.Description, spans sweep.Spans, states []sweep.State, visit func(Task) error) error {
+func (c *Client) Tasks(ctx context.Context, d wire.Description, spans sweep.Spans, states []sweep.State, visit func(Task) error) (err error) {
 	if len(spans) == 0 {
 		return nil
 	}
-	rest := sweep.Span{First: spans[0].First, End: spans[len(spans)-1].End}
-	for rest.First < rest.End {
-		page, err := Call(ctx, c, wire.ListTasks, wire.TasksRequest{Sweep: d.ID, Span: rest, States: states})
-		if err != nil {
-			return err
-		}
-		for _, status := range page.Tasks {
-			if !spans.Has(status.Position) {
-				continue
-			}
-			task, err := c.complete(ctx, d, status)
-			if err == nil {
-				err = visit(task)
-			}
-			if errors.Is(err, ErrStop) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-		}
-		rest.First = page.Next
+	request := wire.TasksRequest{Span: sweep.Span{First: spans[0].First, End: spans[len(spans)-1].End}, States: states}
+	for request.Span.First < request.Span.End && err == nil {
+		request.Span.First, err = c.page(ctx, d, request, spans, visit)
 	}
-	return nil
+	if errors.Is(err, ErrStop) {
+		return nil
+	}
+	return err
 }
 
 // Page visits the first tasks that the request asks for.
 func (c *Client) Page(ctx context.Context, d wire.Description, request wire.TasksRequest, visit func(Task) error) error {
+	_, err := c.page(ctx, d, request, sweep.Spans{request.Span}, visit)
+	return err
+}
+
+// page visits those tasks of one reply that are wanted, and returns where the next starts.
+func (c *Client) page(ctx context.Context, d wire.Description, request wire.TasksRequest, wanted sweep.Spans, visit func(Task) error) (next int, err error) {
 	request.Sweep = d.ID
 	page, err := Call(ctx, c, wire.ListTasks, request)
 	for _, status := range page.Tasks {
-		task, err := c.complete(ctx, d, status)
-		if err == nil {
-			err = visit(task)
-		}
-		if err != nil {
-			return err
+		if err == nil && wanted.Has(status.Position) {
+			var task Task
+			if task, err = c.complete(ctx, d, status); err == nil {
+				err = visit(task)
+			}
 		}
 	}
-	return err
+	return page.Next, err
 }
 
 func (c *Client) complete(ctx context.Context, d wire.Description, status wire.TaskStatus) (task Task, err error) {

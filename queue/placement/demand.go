@@ -51,8 +51,9 @@ type Demand struct {
 	// Kinds ascend by ID, and are tried in that order.
 	Kinds []Kind
 
-	// Scratch: the first kind that the pilot being filled may yet take, and a new slot's stock.
+	// Scratch: the first kind that the pilot being filled may yet take, a new slot's stock, and the last kind that suited that pilot.
 	cursor, perSlot int
+	suited          *Kind
 }
 
 // Kind is those queued tasks of a sweep that are alike.

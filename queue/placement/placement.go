@@ -147,7 +147,7 @@ func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals, cores int
 	for i := range b.Demands {
 		o := offer{Demand: &b.Demands[i]}
 		if fresh {
-			o.cursor = 0
+			o.cursor, o.suited = 0, nil
 		}
 		if o.Demand == holder {
 			o.kind, o.fit, o.held = held, b.fit(&free, holder, held), true
@@ -181,9 +181,10 @@ func (b *Backlog) bestOffer(p *Pilot, fresh bool) (best offer, rivals, cores int
 
 // fit returns how many tasks of a kind could start in the room.
 func (b *Backlog) fit(r *room, d *Demand, k *Kind) int {
-	if b.Startable(d, k) == 0 || !b.Suits(r.pilot, d, k) {
+	if b.Startable(d, k) == 0 || d.suited != k && !b.Suits(r.pilot, d, k) {
 		return 0
 	}
+	d.suited = k
 	n := r.takes(k.Size, b.Shared)
 	if d.Partner != nil && k.Home == "" { // followers that piled up would be lost with the pilot
 		ahead := r.pilot.Followers

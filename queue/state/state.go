@@ -213,32 +213,6 @@ func (s *State) order(pilot *pilotState, order wire.Order, rows sweep.Rows) {
 	}
 }
 
-// held finds a task that the lease still holds.
-func (l *leaseState) held(position int) *heldTask {
-	i := position - l.tasks[0].position // as it is in a lease without gaps
-	found := i >= 0 && i < len(l.tasks) && l.tasks[i].position == position
-	if !found {
-		i, found = slices.BinarySearchFunc(l.tasks, position, func(t heldTask, position int) int { return t.position - position })
-	}
-	if !found || l.tasks[i].closed {
-		return nil
-	}
-	return &l.tasks[i]
-}
-
-// holding yields the tasks that the lease still holds.
-func (l *leaseState) holding(yield func(*heldTask) bool) {
-	for i := range l.tasks {
-		if !l.tasks[i].closed && !yield(&l.tasks[i]) {
-			return
-		}
-	}
-}
-
-func (l *leaseState) lane() *placement.Lane {
-	return placement.LaneFor(&l.pilot.lanes, l.sweep.id, l.class, l.booked)
-}
-
 func (p *pilotState) where() ledger.Where {
 	return ledger.Where{Pilot: p.ID, Pool: p.Pool, Node: p.Node}
 }
