@@ -89,7 +89,8 @@ func (s *site) watched(watch bool) func() (float64, error) {
 		ctx, stop := context.WithCancel(context.Background())
 		defer stop()
 		go func() {
-			for ; watch && ctx.Err() == nil && fetch(dashboardPaths...) == nil; time.Sleep(time.Second) {
+			for watch && ctx.Err() == nil && fetch(dashboardPaths...) == nil {
+				time.Sleep(time.Second)
 			}
 		}()
 		took, runErr := seconds(func() error { return cmp.Or(s.scaler("resume", "1"), s.scaler("wait", "1")) })

@@ -107,7 +107,7 @@ func TestNamesAndValuesStayText(t *testing.T) {
 	table, err := csv.NewReader(strings.NewReader(u.OK("tasks", "1", "--csv"))).ReadAll()
 	testrig.Must(t, err)
 	for _, cell := range slices.Concat(table...) {
-		if cell != "" && strings.Contains("=+-@", cell[:1]) {
+		if strings.IndexAny(cell, "=+-@") == 0 {
 			t.Errorf("a spreadsheet would evaluate %q", cell)
 		}
 	}

@@ -38,7 +38,10 @@ func (a *app) watch(ctx context.Context, asJSON bool) error {
 	if !a.dir().Used() {
 		a.console.tell("Waiting for the first server in %s.", a.Dir)
 	}
-	for !a.dir().Used() && sleep(ctx, redrawEvery) {
+	for !a.dir().Used() {
+		if !sleep(ctx, redrawEvery) {
+			return nil
+		}
 	}
 	err := a.with(ctx, a.connector(), server.Intent{Purpose: server.Read}, func(c *server.Connection) error {
 		live, every, shown := a.console.shared && !asJSON && os.Getenv("TERM") != "dumb", reprintEvery, ""

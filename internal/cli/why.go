@@ -95,7 +95,7 @@ func estimatesText(e wire.Estimates) (text string) {
 }
 
 func budgetText(b wire.Budget) string {
-	return fmt.Sprintf("%.2f of %g core-hours spent, and %.2f reserved for the walltimes of present jobs", b.Spent, b.Limit, b.Reserved)
+	return fmt.Sprintf("%.2f of %g core-hours spent, and %.2f reserved for the rest of present jobs' walltimes", b.Spent, b.Limit, b.Reserved)
 }
 
 func whyTasksWait(p wire.Progress, status wire.Status) string {

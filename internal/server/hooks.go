@@ -40,9 +40,12 @@ func runHooks(ctx context.Context, q *queue.Queue, dir statedir.Dir, log hclog.L
 			if err == nil {
 				err = runHook(ctx, cmp.Or(launch.OnFinish, common), launch, ended, dir)
 			}
-			if ctx.Err() != nil {
+			select {
+			case <-ctx.Done():
 				return nil
-			} else if err != nil {
+			default:
+			}
+			if err != nil {
 				log.Warn("--on-finish failed", "sweep", ended.Handle(), "error", err)
 			}
 			_ = q.Do(func(st *state.State) { st.HookRan(ended.ID) }) // the next round notices a stop

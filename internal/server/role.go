@@ -38,7 +38,7 @@ func (s *server) chooseRole() (err error) {
 		err = s.queue.Do(func(st *state.State) { idle = st.Idle() })
 	}
 	switch {
-	case s.lock.Reader && (!inJob || idle):
+	case s.lock.Reader && (!inJob || idle && !s.setup.Standing):
 		s.role = reader
 	case s.diskFull:
 		s.role = cramped
@@ -79,7 +79,7 @@ func (s *server) lookForRoom() error {
 	if time.Since(s.roomChecked) < roomCheck {
 		return nil
 	}
-	if s.roomChecked = time.Now(); !s.Dir.HasRoom() || s.Dir.KeepReserve() != nil || !s.Dir.HasRoom() {
+	if s.roomChecked = time.Now(); !s.Dir.HasRoom() || statedir.IsFull(s.Dir.KeepReserve()) || !s.Dir.HasRoom() {
 		return nil
 	}
 	s.Log.Info("there is room again")

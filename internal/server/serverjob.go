@@ -193,7 +193,7 @@ func jobHasEnded(ctx context.Context, dir statedir.Dir, name string) bool {
 		job = known.Jobs[i]
 	}
 	adapter := saved.Choices.Files.Dialects.New(saved.policy.Pools[0].Scheduler)
-	for misses := 0; misses < 2; misses++ {
+	for misses := range 2 {
 		time.Sleep(time.Duration(misses) * time.Second)
 		statuses, err := adapter.List(ctx, []adapters.Job{job})
 		if status, listed := statuses[name]; err != nil || listed {

@@ -34,7 +34,10 @@ func findScript(argv []string) (shell string, position int) {
 		hasScript := false
 		for i++; i < len(argv) && (strings.HasPrefix(argv[i], "-") || strings.HasPrefix(argv[i], "+")); i++ {
 			hasScript = hasScript || scriptOption.MatchString(argv[i])
-			if takesValue.MatchString(argv[i]) {
+			if argv[i] == "--" || argv[i] == "-" { // what follows is no option, whatever it starts with
+				i++
+				break
+			} else if takesValue.MatchString(argv[i]) {
 				i++
 			}
 		}

@@ -63,13 +63,13 @@ func FuzzScripts(f *testing.F) {
 		f.Add(script)
 	}
 	f.Fuzz(func(t *testing.T, script string) {
-		args, err := Scope{Fields: []string{"v"}}.Command([]string{"sh", "-c", script})
+		args, err := Scope{Fields: []string{"v"}}.Command([]string{"sh", "-c", "--", script})
 		if err != nil {
 			return
 		}
-		for _, part := range args[2] {
+		for _, part := range args[3] {
 			if part.Form == sweep.Plain && part.Field != sweep.IndexField {
-				t.Errorf("a value stands bare in %+v", args[2])
+				t.Errorf("a value stands bare in %+v", args[3])
 			}
 		}
 	})

@@ -33,7 +33,7 @@ func Main(m *testing.M, commands map[string]func()) {
 	testscript.Main(isolating{m}, commands)
 }
 
-// OnLoopback, before a command, sets up a new network namespace for it. With 127.0.0.1 as the only address, SLURM could resolve nothing.
+// OnLoopback goes before a command, to set up its new network namespace. With 127.0.0.1 as the only address, SLURM could resolve nothing.
 var OnLoopback = []string{"sh", "-c", `ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"`, "sh"}
 
 type isolating struct{ *testing.M }

@@ -2,7 +2,6 @@
 package view
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -66,8 +65,12 @@ func Server(s wire.Server) string {
 		return "no server is up"
 	case s.Down:
 		return strings.TrimSuffix("no server has been up since "+since(s.Since)+": "+s.Trouble, ": ")
+	case s.StandsIn && s.Trouble != "":
+		return "its batch job cannot be submitted: " + s.Trouble
+	case s.StandsIn && s.Job == "":
+		return "a batch job, whenever there is work"
 	case s.StandsIn:
-		return strings.TrimSpace("waiting for its batch job " + cmp.Or(s.Trouble, s.Job))
+		return "waiting for its batch job " + s.Job
 	case s.Job != "":
 		return fmt.Sprintf("batch job %s on %s, up since %s", s.Job, s.Host, since(s.Since))
 	}

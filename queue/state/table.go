@@ -222,7 +222,7 @@ func (t *table) UnmarshalBinary(data []byte) error {
 			t.pages = append(t.pages, page{shared: value})
 		}
 		p, n := &t.pages[len(t.pages)-1], int(length)
-		if lengthErr != nil || changeErr != nil || length > uint64(pageSize-p.size) {
+		if lengthErr != nil || changeErr != nil || length == 0 || length > uint64(pageSize-p.size) {
 			return errors.New("a table of tasks is malformed")
 		}
 		if p.size > 0 {

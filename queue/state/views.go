@@ -90,6 +90,10 @@ func (s *State) Status() wire.Status {
 	for _, sw := range inOrder(s.sweeps) {
 		status.Sweeps = append(status.Sweeps, sw.status(s.now))
 	}
+	for _, pilot := range s.pilots { // what a job has used so far is spent, as a user sees it
+		used := coreHours(&pilot.Pilot, s.now)
+		status.Budget.Spent, status.Budget.Reserved = status.Budget.Spent+used, max(0, status.Budget.Reserved-used)
+	}
 	for _, node := range inOrder(s.badNodes) {
 		status.BadNodes = append(status.BadNodes, node.BadNode)
 	}

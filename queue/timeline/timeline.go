@@ -123,7 +123,9 @@ func (t *Timeline) View(span time.Duration) (view wire.Timeline) {
 	view.Decisions = slices.DeleteFunc(slices.Clone(t.decisions), func(d wire.Decision) bool { return d.At < from })
 	byAge := func(a, b *wire.Track) int { return cmp.Or(len(a.ID)-len(b.ID), cmp.Compare(a.ID, b.ID)) }
 	tracks := slices.DeleteFunc(slices.Clone(t.gone), func(track *wire.Track) bool { return track.Steps[len(track.Steps)-1][0] < from })
-	tracks = append(tracks, slices.SortedFunc(maps.Values(t.live), byAge)...)
+	tracks = append(tracks, slices.SortedFunc(maps.Values(t.live), func(a, b *wire.Track) int { // pending ones are left out before those that run
+		return cmp.Or(min(len(a.Node), 1)-min(len(b.Node), 1), byAge(a, b))
+	})...)
 	view.Pilots, tracks = len(tracks), tracks[max(0, len(tracks)-tracksShown):]
 	for _, track := range slices.SortedFunc(slices.Values(tracks), byAge) {
 		view.Tracks = append(view.Tracks, wire.Track{ID: track.ID, Pool: track.Pool, Node: track.Node, Steps: slices.Clone(track.Steps)})

@@ -64,7 +64,7 @@ export function tracks({ samples, tracks, pilots, now }, width) {
     x: x(t), y, width: x(track.steps[i + 1]?.[0] ?? now) - x(t), height: pitch * 0.75,
   }, tip(`${track.id} in ${track.pool}${track.node && ` on ${track.node}`}, from ${clock(t)}: ${load === PENDING ? "pending" : load ? `up to ${25 * load}% busy` : "idle"}`));
   return [
-    h("h3", {}, tracks.length < pilots ? `The latest ${tracks.length} of ${counted(pilots, "pilot")}` : "Each pilot"),
+    h("h3", {}, tracks.length < pilots ? `${tracks.length} of ${counted(pilots, "pilot")}` : "Each pilot"),
     svg("svg", { width, height: pitch * tracks.length + 6, role: "img", "aria-label": "When each pilot was pending, busy and idle" },
       tracks.map((track, i) => [(pitch > 10 || i % 4 === 0) && label(LEFT - 8, pitch * i + 12, "end", track.id), track.steps.map(stretch(track, pitch * i + 2))])),
     legend(dot("pending", "Pending"), dot("running", "Busy; fainter when partly"), dot("cancelled", "Idle")),
