@@ -13,6 +13,7 @@ var pythonRaces = []struct {
 	{"trip", "one round trip after another", []string{"scaler", "Dask", "Parsl", "Parsl tuned", "HyperQueue tuned", "concurrent.futures"}},
 	{"shared", "calls over a shared 200 MB", []string{"scaler", "Dask"}},
 	{"arguments", "arguments of 10 MB", []string{"scaler", "Dask"}},
+	{"attach", "attach, and 200,000 results", []string{"scaler"}},
 	{"results", "results of 10 MB", []string{"scaler", "Dask"}},
 }
 

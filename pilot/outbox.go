@@ -10,7 +10,7 @@ import (
 
 const (
 	// reportDelay lets the results of quick tasks share a report while more work waits anyway.
-	reportDelay = 20 * time.Millisecond
+	reportDelay = 30 * time.Millisecond
 	reportBytes = 1 << 20
 	// Beyond outboxBytes, tasks that print have to wait.
 	outboxBytes = 4 << 20

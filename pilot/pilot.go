@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -41,6 +42,8 @@ const (
 	// farewell is how long a pilot whose tasks have ended waits for the server to take its last
 	// report. Whatever is unsent by then goes to the spool.
 	farewell = 3 * time.Second
+	// gcPercent is high since a pilot holds little, and every collection takes its time from tasks.
+	gcPercent = 300
 )
 
 // Config says what a pilot has been granted, and where its server's files are.
@@ -79,6 +82,7 @@ func Run(config Config) error {
 	// A slot holds a processor while it forks, which must not stall the others or the link.
 	runtime.GOMAXPROCS(min(config.Size.CPUs, runtime.NumCPU()) + 2)
 
+	debug.SetGCPercent(gcPercent)
 	ctx, hangUp := context.WithCancelCause(context.Background())
 	giveUp := func(err error) {
 		p.runner.interrupt(cause{ending: sweep.Interrupted, reason: "its pilot had to leave"})

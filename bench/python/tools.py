@@ -186,9 +186,19 @@ def over_shared(tool: Tool) -> Work:
     return work
 
 
+def attach_to(count: int) -> Callable[[], object]:
+    import scaler_hpc
+
+    with scaler_hpc.Executor(WORKERS) as executor:
+        executor.sweep(nothing, range(count), name=f"of{count}").wait()
+    return lambda: list(scaler_hpc.attach(f"of{count}").results())
+
+
 def prepare(tool: Tool, name: str, kind: str) -> Callable[[int], Callable[[], object]]:
     if kind == "commands":
         return tool.prepare_commands
+    if kind == "attach":
+        return attach_to
     works: dict[str, Callable[[], Work]] = {
         "map": lambda: lambda count: list(tool.map(nothing, range(count))),
         "submit": lambda: lambda count: [future.result() for future in [tool.submit(nothing, i) for i in range(count)]],
@@ -233,7 +243,7 @@ def main(title: str, kind: str) -> None:
             list(tool.map(nothing, [0]))
             return stage(time.perf_counter() - began)
         prepared = prepare(tool, name, kind)
-        if fixed := {"shared": 1000, "arguments": 100, "results": 100}.get(kind):
+        if fixed := {"shared": 1000, "arguments": 100, "results": 100, "attach": 200_000}.get(kind):
             prepared(8)()
         run = prepared(count := fixed or size_of(prepared))
         stage(count)
