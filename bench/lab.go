@@ -22,7 +22,6 @@ const (
 
 var jobEvent = regexp.MustCompile(`(?m)^\[(\S+)\] .*(Allocate|Started|_job_complete:|REQUEST_KILL_JOB) JobId=(\d+)`)
 
-// labBursts runs two bursts on a real SLURM, with up to four pilots of four cores, and has the simulator predict that.
 // onLab runs work with a real SLURM as the scheduler.
 func (s *site) onLab(work func() error) (err error) {
 	if _, err := exec.LookPath("slurmctld"); err != nil {
@@ -38,6 +37,7 @@ func (s *site) onLab(work func() error) (err error) {
 	return work()
 }
 
+// labBursts runs two bursts on a real SLURM, with up to four pilots of four cores, and has the simulator predict that.
 func labBursts(s *site) error { return s.onLab(func() error { return compareBursts(s) }) }
 
 func compareBursts(s *site) error {

@@ -52,9 +52,9 @@ func (c *courier) create(ctx context.Context, session wire.Session, ackDeadline 
 		return err
 	}
 	c.open[session] = true
+	silence := ackDeadline + ackDeadline/10 // it counts from the last sign of life, which came before any cut
 	_, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Name: wire.Consumer, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackDeadline + ackDeadline/10, // silence counts from the last sign of life, which came before any cut
-
+		Name: wire.Consumer, AckPolicy: jetstream.AckExplicitPolicy, AckWait: silence,
 		MaxDeliver: 1, MaxAckPending: -1, InactiveThreshold: ackDeadline,
 	})
 	return err

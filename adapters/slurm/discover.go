@@ -39,7 +39,7 @@ func (a *Adapter) Discover(ctx context.Context) (types []adapters.NodeType, err 
 		if memory := int64(adapters.Number(m[6])) << 20; memory >= leastMemory {
 			node.Memory = memory
 		}
-		for _, gres := range gpus.FindAllStringSubmatch(strings.ReplaceAll(m[7], ",", ",,"), -1) {
+		for _, gres := range gpus.FindAllStringSubmatch(strings.ReplaceAll(m[7], ",", ",,"), -1) { // matches cannot share a comma
 			node.GPUs, node.GPUModel = node.GPUs+adapters.Number(gres[2]), gres[1]
 			if node.SubmitArgs = nil; gres[1] != "" && node.GPUs == adapters.Number(gres[2]) {
 				node.SubmitArgs = []string{"--gres=gpu:" + gres[1] + ":" + gres[2]}

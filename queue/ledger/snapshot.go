@@ -100,9 +100,11 @@ func (s *Store) Compact(ctx context.Context, snapshot *Snapshot) error {
 	if err != nil {
 		return err
 	}
-	for _, stream := range s.snapshots {
+	var firsts [len(s.snapshots)]uint64
+	for i, stream := range s.snapshots {
+		firsts[i] = stream.last + 1
 		name := snapshotName{stream, snapshot.Seq, crc32.ChecksumIEEE(snapshot.State)}
-		if slices.Contains(older, name) { // it was cut short, or is being written for want of its twin
+		if err == nil && slices.Contains(older, name) { // it was cut short, or is being written for want of its twin
 			err = stream.purge(ctx, jetstream.WithPurgeSubject(name.subject()))
 		}
 		for piece := range slices.Chunk(snapshot.State, batchBytes) {
@@ -111,9 +113,9 @@ func (s *Store) Compact(ctx context.Context, snapshot *Snapshot) error {
 			}
 		}
 	}
-	for _, name := range older {
-		if err == nil && name.seq < snapshot.Seq {
-			err = name.stream.purge(ctx, jetstream.WithPurgeSubject(name.subject()))
+	for i, stream := range s.snapshots {
+		if err == nil && firsts[i] > 1 { // unlike a purge by subject, this shrinks the file that is being written
+			err = stream.purge(ctx, jetstream.WithPurgeSequence(firsts[i]))
 		}
 	}
 	if err != nil {

@@ -88,6 +88,9 @@ func (b *Backlog) Startable(d *Demand, k *Kind) int {
 	if d.MaxRunning > 0 {
 		n = min(n, d.MaxRunning-d.Slots)
 	}
+	if len(k.Size.Resources) == 0 { // even a loop over nothing shows, with a thousand sweeps
+		return max(0, n)
+	}
 	for name, amount := range k.Size.Resources {
 		if left, isShared := b.Shared[name]; isShared {
 			n = min(n, left/amount)

@@ -125,7 +125,16 @@ func (r *room) takes(size sweep.Size, shared map[string]int) int {
 	if size.Company > 0 {
 		n = min(n, r.suspectsTake(size.Company))
 	}
-	for name, amount := range size.Resources {
+	if len(size.Resources) > 0 {
+		n = min(n, r.resourcesTake(size.Resources, shared))
+	}
+	return max(0, n)
+}
+
+// resourcesTake counts by the resources that belong to the node.
+func (r *room) resourcesTake(needs, shared map[string]int) int {
+	n := math.MaxInt
+	for name, amount := range needs {
 		if _, isShared := shared[name]; !isShared {
 			left := r.pilot.Size.Resources[name]
 			for _, lane := range r.lanes {
@@ -134,7 +143,7 @@ func (r *room) takes(size sweep.Size, shared map[string]int) int {
 			n = min(n, left/amount)
 		}
 	}
-	return max(0, n)
+	return n
 }
 
 // suspectsTake is how many more tasks that may kill the pilot it can have. The most suspect of them decides.

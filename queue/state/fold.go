@@ -188,6 +188,12 @@ func (s *State) applyRemove(sw *sweepState) {
 	for _, key := range sw.keys {
 		delete(s.byKey, key)
 	}
+	for _, pilot := range s.pilots {
+		if used, served := pilot.served[sw.id]; served {
+			pilot.served[sw.account()] += used
+			delete(pilot.served, sw.id)
+		}
+	}
 	for _, first := range slices.Concat(sw.all, sw.each) {
 		first.dependants = slices.DeleteFunc(first.dependants, func(next *sweepState) bool { return next == sw })
 	}

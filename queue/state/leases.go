@@ -94,7 +94,7 @@ func (s *State) applyResults(seq uint64, at time.Time, r *ledger.Results) *sweep
 		}
 		sw.set(result.Task, newTask(t.state(), t.attempts(), seq))
 	}
-	lease.pilot.served[sw.id] += used
+	lease.pilot.served[sw.account()] += used
 	s.release(lease, len(r.Results), false, at)
 	return sw
 }

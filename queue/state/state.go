@@ -121,7 +121,7 @@ type pilotState struct {
 	idleSince  time.Time
 	used, warm bool // it has been given a task, and a Python call
 	history    *poolHistory
-	// served has the core-seconds that each sweep has used of it.
+	// served has the core-seconds that each sweep has used of it, with all removed ones under 0.
 	served map[int]float64
 
 	// session is empty while the pilot is not known to be listening.

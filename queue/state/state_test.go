@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -347,6 +348,28 @@ func TestATaskThatKillsItsPilotsSparesItsNeighboursReruns(t *testing.T) {
 				t.Errorf("with %d reruns: %+v", reruns, task)
 			}
 		}
+	}
+}
+
+func TestRemovedSweepsLeaveNothingWithTheirPilotButKeepTheirShareOfIt(t *testing.T) {
+	w := newWorld(t)
+	w.join(0, "node")
+	runOne := func() {
+		if err := w.submit(1, func(*wire.SubmitRequest) {}); err != nil {
+			t.Fatal(err)
+		}
+		w.run(func(*leaseState) sweep.Result { return sweep.Result{Runtime: time.Second} })
+	}
+	for range 99 {
+		runOne()
+		w.remove(w.sweeps[w.lastSweep])
+		w.commit()
+	}
+	runOne()
+	w.restore()
+	usages, _ := w.Usages([]int{w.lastSweep})
+	if pilot := w.byAge[0]; len(pilot.served) != 2 || math.Abs(usages[w.lastSweep].Held-pilot.heldFor(w.now)/100) > 1e-6 {
+		t.Errorf("the pilot has served %v, and %g of its %g core-seconds go to the last sweep", pilot.served, usages[w.lastSweep].Held, pilot.heldFor(w.now))
 	}
 }
 

@@ -16,6 +16,14 @@ func (p *pilotState) heldFor(now time.Time) float64 {
 	return float64(p.Size.CPUs) * max(0, now.Sub(p.Started).Seconds())
 }
 
+// account is the sweep's key in what a pilot has served.
+func (sw *sweepState) account() int {
+	if sw.removed {
+		return 0
+	}
+	return sw.id
+}
+
 // shareOut divides core-seconds between sweeps as they have used a pilot.
 func shareOut(held float64, served map[int]float64, give func(sweepID int, share float64)) {
 	all, ids := 0.0, slices.Sorted(maps.Keys(served))
