@@ -47,18 +47,22 @@ func queuedMemory(s *site) error {
 			return []float64{took, client * 1024 / 1e6, server}, cmp.Or(err, readErr, scanErr, peakErr)
 		}, title+": submit", "s", title+": the client's peak", "MB", title+": the server's peak", "MB")
 	}
-	return report(slices.Concat(submit("a range", "--array=1-1000000", "true"), submit("CSV rows", "--csv=rows.csv", "true", "{alpha}", "{input}"), []figure{{
-		"HyperQueue, the same rows: the server's growth", "MB", func() (growth float64, err error) {
-			err = s.converse("HyperQueue", "holding", func(hear func() string, say func()) error {
-				pid, err := strconv.Atoi(hear())
-				before, beforeErr := peakMegabytes(pid)
-				say()
-				hear()
-				after, afterErr := peakMegabytes(pid)
-				growth = after - before
-				return cmp.Or(err, beforeErr, afterErr)
-			})
-			return growth, err
-		},
-	}})...)
+	figures := slices.Concat(submit("a range", "--array=1-1000000", "true"), submit("CSV rows", "--csv=rows.csv", "true", "{alpha}", "{input}"))
+	if hasHQ() {
+		figures = append(figures, s.hqHolding("a range", "--array=1-1000000"), s.hqHolding("the rows as lines", "--each-line", s.path("rows.csv")))
+	}
+	return report(append(figures, figure{"HyperQueue in Python, the rows: the server's growth", "MB", s.pythonHolding})...)
+}
+
+func (s *site) pythonHolding() (growth float64, err error) {
+	err = s.converse("HyperQueue", "holding", func(hear func() string, say func()) error {
+		pid, err := strconv.Atoi(hear())
+		before, beforeErr := peakMegabytes(pid)
+		say()
+		hear()
+		after, afterErr := peakMegabytes(pid)
+		growth = after - before
+		return cmp.Or(err, beforeErr, afterErr)
+	})
+	return growth, err
 }

@@ -25,7 +25,7 @@ type standing struct {
 	cpuMicros, megabytes float64
 }
 
-// race runs the entrants turn about, and prints how each compares with the first. It adds that to the chart.
+// race runs the entrants turn about, and prints how each compares with the first.
 func race(title, unit string, entrants ...entrant) (standings []standing, err error) {
 	entrants = slices.DeleteFunc(entrants, func(e entrant) bool { return !regexp.MustCompile(*tools).MatchString(e.name) })
 	samples := make([][3][]float64, len(entrants))

@@ -44,6 +44,9 @@ func spawnRate(s *site) error {
 	if _, err := exec.LookPath("parallel"); err == nil {
 		entrants = append(entrants, fed(1000, "parallel", "/bin/true"), fed(1000, "parallel", "--ungroup", "/bin/true"))
 	}
+	if hasHQ() {
+		entrants = append(entrants, s.hqEntrants()...)
+	}
 	for _, tool := range []string{"HyperQueue", "HyperQueue tuned", "Dask", "Dask tuned", "Parsl", "Parsl tuned", "concurrent.futures threads", "multiprocessing"} {
 		entrants = append(entrants, s.inPython(tool, "commands"))
 	}
