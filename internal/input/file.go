@@ -9,11 +9,10 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/text/runes"
-
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 )
 

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
-
 	"mvdan.cc/sh/v3/shell"
 
 	"scaler/queue/sweep"
