@@ -54,7 +54,8 @@ func tour(s *site) error {
 					err = cmp.Or(err, fmt.Errorf("%s: %w", line, runErr))
 				}
 			}
-			if stop(); cmp.Or(err, s.kill()) != nil {
+			stop()
+			if err := cmp.Or(err, s.kill()); err != nil {
 				return err
 			}
 		}

@@ -70,7 +70,8 @@ func views(s *site) error {
 		)
 	}
 	pilots.gate.Unlock()
-	if pilots.stop(); cmp.Or(err, s.kill()) != nil {
+	pilots.stop()
+	if err := cmp.Or(err, s.kill()); err != nil {
 		return err
 	}
 	rates, err := compare(figure{"commands, unwatched", "tasks/s", s.watched(false)}, figure{"with the dashboard's requests", "tasks/s", s.watched(true)})
