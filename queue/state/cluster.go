@@ -34,7 +34,7 @@ func (s *State) SetCluster(cluster Cluster) {
 	}
 	s.cluster = cluster
 	s.cluster.byHand = func(size sweep.Size) bool {
-		return slices.ContainsFunc(s.pilotsInOrder(), func(pilot *pilotState) bool {
+		return slices.ContainsFunc(s.byAge, func(pilot *pilotState) bool {
 			return pilot.Pool == ManualPool && pilot.Size.Holds(size, cluster.Shared)
 		})
 	}

@@ -49,7 +49,7 @@ func (s *State) Outlook() Outlook {
 // Pilots returns the pilots, oldest first.
 func (s *State) Pilots() []PilotView {
 	views := make([]PilotView, 0, len(s.pilots))
-	for _, pilot := range s.pilotsInOrder() {
+	for _, pilot := range s.byAge {
 		views = append(views, PilotView{Pilot: pilot.Pilot, Place: s.place(pilot), Idle: pilot.idleFor(s.now), Connected: pilot.session != "", Used: pilot.used, Warm: pilot.warm})
 	}
 	return views

@@ -184,7 +184,7 @@ func (s *State) Save() *ledger.Snapshot {
 	for _, sw := range inOrder(needed) {
 		add(&i.sweeps, sw.image())
 	}
-	for _, pilot := range s.pilotsInOrder() {
+	for _, pilot := range s.byAge {
 		one := &pilotImage{pilotState: *pilot}
 		for _, lane := range pilot.lanes {
 			add(&one.lanes, new(laneImage(lane)))

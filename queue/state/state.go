@@ -27,7 +27,7 @@ type State struct {
 	// active holds the sweeps that have unfinished tasks, so that dispatch need not visit the rest.
 	active   map[int]*sweepState
 	pilots   map[string]*pilotState
-	byAge    []*pilotState
+	byAge    []*pilotState // the same pilots, oldest first
 	leases   map[int]*leaseState
 	pauses   map[string]ledger.PoolPause
 	badNodes map[string]badNode
@@ -226,5 +226,5 @@ func inOrder[K cmp.Ordered, V any](byKey map[K]V) []V {
 	return values
 }
 
-// pilotsInOrder returns the pilots, oldest first.
+// pilotsInOrder returns a copy of byAge, which is safe to filter, or to walk while pilots go.
 func (s *State) pilotsInOrder() []*pilotState { return slices.Clone(s.byAge) }

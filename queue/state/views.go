@@ -103,7 +103,7 @@ func (s *State) Status() wire.Status {
 // PilotLoads returns the pilots, oldest first, but for jobs that were withdrawn.
 func (s *State) PilotLoads() []wire.Pilot {
 	pilots := make([]wire.Pilot, 0, len(s.pilots))
-	for _, pilot := range s.pilotsInOrder() {
+	for _, pilot := range s.byAge {
 		if pilot.Phase < ledger.Ended || !pilot.Joined.IsZero() {
 			pilots = append(pilots, wire.Pilot{Pilot: pilot.Pilot, Booked: (&placement.Pilot{Lanes: pilot.lanes}).Booked()})
 		}
