@@ -128,7 +128,10 @@ func (l *layers) readPools(f field, m *mistakes) {
 }
 
 func topKeys() []string {
-	keys := []string{"pools", "resources", "dir", "log_level", "log_format", "lsf", "custom", "queue"}
+	keys := []string{"pools", "resources", "dir", "lsf", "custom", "queue"}
+	for _, s := range logSettings {
+		keys = append(keys, asKey(s.flag))
+	}
 	for _, s := range flagSettings() {
 		keys = append(keys, asKey(s.flag))
 	}

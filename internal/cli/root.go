@@ -11,7 +11,6 @@ import (
 	"runtime/debug"
 
 	"github.com/nats-io/nats.go"
-
 	"github.com/spf13/cobra"
 
 	"scaler/configs"

@@ -40,10 +40,8 @@ func runHooks(ctx context.Context, q *queue.Queue, dir statedir.Dir, log hclog.L
 			if err == nil {
 				err = runHook(ctx, cmp.Or(launch.OnFinish, common), launch, ended, dir)
 			}
-			select {
-			case <-ctx.Done():
-				return nil
-			default:
+			if ctx.Err() != nil {
+				return nil //nolint:nilerr // it was cut short, and is still due
 			}
 			if err != nil {
 				log.Warn("--on-finish failed", "sweep", ended.Handle(), "error", err)

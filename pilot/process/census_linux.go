@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 
-	"scaler/internal/machine"
-
 	"golang.org/x/sys/unix"
+
+	"scaler/internal/machine"
 )
 
 // Census follows the memory of whole process trees. Each process is traced to its command once, and

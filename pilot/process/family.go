@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"scaler/internal/machine"
-
 	"golang.org/x/sys/unix"
+
+	"scaler/internal/machine"
 )
 
 // The kernel hands orphans to a subreaper's main thread. Keeping the main goroutine there, and so

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"scaler/internal/machine"
-
 	"golang.org/x/sys/unix"
+
+	"scaler/internal/machine"
 )
 
 // exitCheck is how long descendants that hold an ended process's output get, for a last `tee` or

@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"time"
 
-	"scaler/queue/ledger"
-
 	"github.com/nats-io/nats.go"
+
+	"scaler/queue/ledger"
 )
 
 const (
